@@ -1,0 +1,3 @@
+from tepid.cli import main
+
+main()

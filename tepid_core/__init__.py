@@ -1,0 +1,1 @@
+"""The science: catalogs, features, networks, posteriors, domain checks and plots."""

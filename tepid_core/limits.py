@@ -1,0 +1,19 @@
+"""The largest input that Tepid takes. The defaults are above TNG100-1."""
+
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Limits(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TEPID_", env_ignore_empty=True)
+
+    max_upload_bytes: int = 8 * 2**30
+    max_json_bytes: int = 256 * 2**20
+    max_decoded_bytes: int = 4 * 2**30
+    max_files: int = 2048
+    max_rows: int = 20_000_000
+    max_halos: int = 1_000_000
+    max_edges: int = 20_000_000
+    max_samples: int = 100_000
+    """Of one posterior."""
+    max_total_samples: int = 50_000_000
+    """Over all the rows and parameters of a job."""

@@ -1,0 +1,33 @@
+"""The simulation parameters that Tepid knows by name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    label: str
+    unit: str = ""
+    logarithmic: bool = False
+    """Galaxies respond to its ratios, so networks work with its logarithm."""
+
+
+PARAMETERS = {
+    p.name: p
+    for p in (
+        Parameter("inverse_mass", r"$1/m_\mathrm{WDM}$", "1/keV"),
+        Parameter("mass", r"$m_\mathrm{WDM}$", "keV"),
+        Parameter("omega_m", r"$\Omega_\mathrm{m}$", logarithmic=True),
+        Parameter("omega_b", r"$\Omega_\mathrm{b}$", logarithmic=True),
+        Parameter("sigma_8", r"$\sigma_8$"),
+        Parameter("a_sn1", r"$A_\mathrm{SN1}$", logarithmic=True),
+        Parameter("a_sn2", r"$A_\mathrm{SN2}$", logarithmic=True),
+        Parameter("a_agn1", r"$A_\mathrm{AGN1}$", logarithmic=True),
+        Parameter("a_agn2", r"$A_\mathrm{AGN2}$", logarithmic=True),
+    )
+}
+
+
+def parameter(name: str) -> Parameter:
+    """Any column of a suite's parameter table can be a target, so other names are allowed."""
+    return PARAMETERS.get(name, Parameter(name, name))

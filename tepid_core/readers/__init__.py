@@ -1,0 +1,1 @@
+"""Turn files, tables and halo graphs into a `Catalog`."""

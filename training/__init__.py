@@ -1,0 +1,1 @@
+"""Offline work: suites, mock suites, fitting, tuning, evaluation and studies."""

@@ -1,0 +1,1 @@
+"""Job records, job files, and the Celery app that runs jobs."""
