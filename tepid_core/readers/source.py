@@ -1,0 +1,76 @@
+"""The forms that a catalog arrives in. The API imports this, so it loads no file library."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias, Union
+
+from pydantic import BaseModel, ConfigDict, FailFast, Field, FiniteFloat, model_validator
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class InputFile(NamedTuple):
+    path: Path
+    name: str
+    """What the user calls it. It goes into messages, and never becomes a path."""
+
+
+class Halo(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: int | None = Field(
+        None, ge=-(2**63), lt=2**63, description="By default, its index in `halos`."
+    )
+    subhalos: dict[str, Annotated[list[float], FailFast()]] = Field(
+        description="One list for each property, all of one length, with the central first."
+    )
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.subhalos.values())))
+
+    @model_validator(mode="after")
+    def _is_a_table(self) -> Self:
+        lengths = sorted({len(values) for values in self.subhalos.values()})
+        if len(lengths) > 1:
+            raise ValueError(
+                f"its columns have {lengths[0]} to {lengths[-1]} values: give each property "
+                "one value for each subhalo"
+            )
+        if not lengths or lengths == [0]:
+            raise ValueError("it has no subhalos: give at least the central")
+        return self
+
+
+class HaloGraphs(BaseModel):
+    """Halos and their subhalos. The model that answers builds the edges."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    halos: list[Halo] = Field(min_length=1, fail_fast=True)
+    box_statistics: dict[str, FiniteFloat] | None = Field(
+        None, description="Statistics of the halos' box, for a model that uses them."
+    )
+
+    @property
+    def ids(self) -> list[int]:
+        return [index if halo.id is None else halo.id for index, halo in enumerate(self.halos)]
+
+    @model_validator(mode="after")
+    def _halos_agree(self) -> Self:
+        seen: set[int] = set()
+        columns = self.halos[0].subhalos.keys()
+        for index, (halo_id, halo) in enumerate(zip(self.ids, self.halos, strict=True)):
+            if halo_id in seen:
+                raise ValueError(f"two halos have the id {halo_id}: give each its own, or none")
+            seen.add(halo_id)
+            if odd := columns ^ halo.subhalos.keys():
+                raise ValueError(
+                    f"only one of halos 0 and {index} has {min(odd)[:40]!r}: give every halo "
+                    "the same columns"
+                )
+        return self
+
+
+Source: TypeAlias = Union[Sequence[InputFile], HaloGraphs, "pyarrow.Table"]
