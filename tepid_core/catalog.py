@@ -77,3 +77,25 @@ class Catalog:
                     f"rows, first in row {self.ids[first]} (counting from 0), where it is "
                     f"{values[first]:g}. Give plain values, not logarithms, with 0 for none.",
                 )
+
+    def check_units(self, names: Iterable[str]) -> None:
+        """Refuse columns whose typical value no subhalo can have, as with wrong units."""
+        faults = []
+        for name in names:
+            if name not in PROPERTIES or name not in self:
+                continue
+            sample = self[name][:: 1 + len(self) // 50_000]
+            sample = sample[np.isfinite(sample) & (sample != 0)]
+            if not len(sample):
+                continue
+            typical = float(np.median(sample.astype(np.float64)))
+            low, high = PROPERTIES[name].physical
+            if not low <= typical <= high:
+                unit = PROPERTIES[name].unit or "as a mass fraction"
+                faults.append(f"{name} is typically {typical:.3g}, not {low:g} to {high:g} {unit}")
+        if faults:
+            raise InputError(
+                "wrong_units",
+                f"These values cannot be physical: {'; '.join(faults)}. Convert them, or state "
+                "a table's units, as in units=Mstar=1e10 Msun/h,Rstar=Mpc/h.",
+            )

@@ -2,6 +2,8 @@
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tepid_core.errors import LimitError
+
 
 class Limits(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TEPID_", env_ignore_empty=True)
@@ -17,3 +19,13 @@ class Limits(BaseSettings):
     """Of one posterior."""
     max_total_samples: int = 50_000_000
     """Over all the rows and parameters of a job."""
+
+    def check(self, what: str, count: int) -> None:
+        """Refuse more than `max_<what>`."""
+        limit = getattr(self, f"max_{what}")
+        if count > limit:
+            raise LimitError(
+                "too_large",
+                f"The input has at least {count:,} {what.replace('_', ' ')}, and the limit is "
+                f"{limit:,}. Send less, or have TEPID_MAX_{what.upper()} raised.",
+            )

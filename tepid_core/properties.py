@@ -1,5 +1,6 @@
 """The columns of a catalog, each defined once."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,27 @@ class Property:
     signed: bool = False
     """It may be negative, so it is never put through a logarithm."""
 
+    @property
+    def physical(self) -> tuple[float, float]:
+        """The range of a typical non-zero value, wide enough for any one real subhalo."""
+        return _PHYSICAL.get(self.name, (-math.inf, math.inf))
+
+
+# Narrow enough that masses off by 1e10, or radii off by 1,000, fall outside.
+_PHYSICAL = {
+    "Mg": (1e3, 2e15),
+    "MBH": (1e2, 1e12),
+    "Mstar": (1e3, 1e14),
+    "Mt": (1e5, 1e16),
+    **dict.fromkeys(("Vmax", "sigma_v"), (0.2, 5e3)),
+    **dict.fromkeys(("Zg", "Zstar"), (0.0, 0.25)),
+    "SFR": (0.0, 1e5),
+    "J": (0.0, 1e7),
+    "V": (0.0, 2e4),
+    "Rstar": (0.02, 1.5e3),
+    **dict.fromkeys(("Rt", "Rmax"), (0.05, 3e3)),
+    **dict.fromkeys(("U", "K", "g"), (-32.0, 5.0)),
+}
 
 _MAGNITUDES = "SubhaloStellarPhotometrics"
 

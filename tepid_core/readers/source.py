@@ -1,5 +1,6 @@
 """The forms that a catalog arrives in. The API imports this, so it loads no file library."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias, Union
@@ -14,6 +15,17 @@ class InputFile(NamedTuple):
     path: Path
     name: str
     """What the user calls it. It goes into messages, and never becomes a path."""
+
+
+def quoted(text: object) -> str:
+    """A user's text for a message: short, on one line and free of control characters."""
+    text = str(text)
+    return repr(text if len(text) <= 80 else f"{text[:38]}...{text[-38:]}")
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts box_2 before box_10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,18})", name))]
 
 
 class Halo(BaseModel):
@@ -67,7 +79,7 @@ class HaloGraphs(BaseModel):
             seen.add(halo_id)
             if odd := columns ^ halo.subhalos.keys():
                 raise ValueError(
-                    f"only one of halos 0 and {index} has {min(odd)[:40]!r}: give every halo "
+                    f"only one of halos 0 and {index} has {quoted(min(odd))}: give every halo "
                     "the same columns"
                 )
         return self

@@ -1,0 +1,62 @@
+"""Read halo graphs: halos, each with a small table of its subhalos."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from pydantic import ValidationError
+
+from tepid_core.catalog import Catalog, Header
+from tepid_core.errors import InputError
+from tepid_core.limits import Limits
+from tepid_core.properties import MEMBERSHIP
+from tepid_core.readers.naming import Naming
+from tepid_core.readers.source import HaloGraphs, InputFile, quoted
+from tepid_core.readers.tables import memory_table, read_table
+
+
+def load_graphs(file: InputFile, limits: Limits) -> HaloGraphs:
+    limits.check("json_bytes", file.path.stat().st_size)
+    try:
+        return HaloGraphs.model_validate_json(file.path.read_text("utf-8-sig", errors="replace"))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = f" at {quoted('.'.join(map(str, first['loc'])))}" if first["loc"] else ""
+        raise InputError(
+            "invalid_halos",
+            f"{quoted(file.name)} is not valid as halo graphs{place}: {first['msg']}. The form "
+            'is {"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}.',
+        ) from error
+
+
+def read_graphs(
+    graphs: HaloGraphs, wanted: Collection[str], naming: Naming, limits: Limits
+) -> Catalog:
+    limits.check("halos", len(graphs.halos))
+    sizes = np.array([halo.size for halo in graphs.halos])
+    rows = int(sizes.sum())
+    limits.check("rows", rows)
+    table = pa.table(
+        {
+            title: np.fromiter(chain(*(halo.subhalos[title] for halo in graphs.halos)), float, rows)
+            for title in graphs.halos[0].subhalos
+            if title.strip().lower() != "halo_id"
+        }
+    )
+    catalog = read_table(memory_table(table), {*wanted, *MEMBERSHIP}, naming, limits)
+    halo_id = np.repeat(np.array(graphs.ids, np.int64), sizes)
+    is_central = np.append(True, halo_id[1:] != halo_id[:-1])
+    if "is_central" in catalog and (wrong := catalog["is_central"] != is_central).any():
+        raise InputError(
+            "invalid_halos",
+            f"By its is_central, halo {halo_id[wrong.argmax()]} does not begin with its one "
+            "central. Put the central first in every list.",
+        )
+    membership = {"halo_id": halo_id, "is_central": is_central, "whole_halo": np.ones(rows, bool)}
+    header = Header(
+        partial="Halo graphs are single halos, not a whole box.",
+        box_statistics=graphs.box_statistics,
+    )
+    return replace(catalog, columns={**catalog.columns, **membership}, header=header)

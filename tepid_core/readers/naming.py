@@ -1,0 +1,118 @@
+"""The options `columns` and `units`: what a table calls each column, and what it measures in."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from tepid_core.errors import InputError
+from tepid_core.options import Options
+from tepid_core.properties import LENGTH, MASS, MEMBERSHIP, PROPERTIES, SPEED, SPIN
+from tepid_core.readers.source import quoted
+
+COLUMNS = (*PROPERTIES, *MEMBERSHIP, "simulation")
+
+_LENGTHS = {"kpc/h": 1, "ckpc/h": 1, "Mpc/h": 1e3, "cMpc/h": 1e3, "pc/h": 1e-3}
+_UNITS: dict[str, dict[str, float]] = {
+    MASS: {MASS: 1},
+    LENGTH: _LENGTHS,
+    SPEED: {SPEED: 1, "m/s": 1e-3, "cm/s": 1e-5},
+    SPIN: {f"({name})(km/s)": factor for name, factor in _LENGTHS.items()},
+    "Msun/yr": {"Msun/yr": 1, "Msun/Gyr": 1e-9},
+    "mag": {"mag": 1},
+    "": {"": 1},
+}
+_UNIT = re.compile(r"(log10)?[\s(]*(\d*\.?\d+(?:e[-+]?\d+)?)?(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class Unit(NamedTuple):
+    factor: float = 1.0
+    logarithm: bool = False
+
+
+class Naming:
+    def __init__(self, options: Options) -> None:
+        self.own = _pairs("columns", options.columns, COLUMNS, "Mstar=stars,Mg=gas")
+        stated = _pairs("units", options.units, PROPERTIES, "Mstar=1e10 Msun/h,Rstar=Mpc/h")
+        self.units = {name: _unit(name, text) for name, text in stated.items()}
+
+    @property
+    def expected(self) -> set[str]:
+        """The names, in lower case, by which a header line is recognised."""
+        return {name.lower() for name in (*COLUMNS, *self.own.values())}
+
+    def locate(self, header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
+        """Where each wanted column is. The exact spelling wins over another letter case."""
+        header = [title.strip() for title in header]
+        lowered = [title.lower() for title in header]
+        taken = {title.lower() for title in self.own.values()}
+        found = {}
+        for name in COLUMNS:
+            title = self.own.get(name, name)
+            if name not in self.own and title.lower() in taken:
+                continue
+            places = [i for i, other in enumerate(header) if other == title] or [
+                i for i, other in enumerate(lowered) if other == title.lower()
+            ]
+            if not places and name in self.own:
+                raise InputError(
+                    "missing_column",
+                    f"columns= names {quoted(title)} for {name}, but the table has only "
+                    f"{listed(header)}. Correct the name.",
+                )
+            if len(places) > 1 and name in wanted:
+                raise InputError(
+                    "ambiguous_column",
+                    f"Columns {places[0] + 1} and {places[1] + 1} are both called {quoted(title)}. "
+                    "Rename or remove one.",
+                )
+            if places and name in wanted:
+                found[name] = places[0]
+        return found
+
+
+def listed(titles: Sequence[str]) -> str:
+    return ", ".join(map(quoted, titles[:30])) + (", ..." if titles[30:] else "")
+
+
+def _pairs(option: str, text: str | None, names: Collection[str], example: str) -> dict[str, str]:
+    spelling = {name.lower(): name for name in names}
+    pairs = {}
+    for pair in filter(str.strip, (text or "").split(",")):
+        left, _, right = (part.strip() for part in pair.partition("="))
+        name = spelling.get(left.lower())
+        if name is None or not right or name in pairs:
+            raise InputError(
+                "invalid_option",
+                f"{quoted(pair)} in {option}= is not understood. Write pairs such as {example}, "
+                f"each with a different one of Tepid's names on the left: {', '.join(names)}.",
+            )
+        pairs[name] = right
+    return pairs
+
+
+def _plain(unit: str) -> str:
+    return re.sub(r"[\s()*_]", "", unit).lower()
+
+
+def _unit(name: str, text: str) -> Unit:
+    choices = _UNITS[PROPERTIES[name].unit]
+    factors = {_plain(unit): factor for unit, factor in choices.items()}
+    match = _UNIT.fullmatch(text)
+    assert match is not None
+    logarithm, number, unit = match[1], float(match[2] or 1), _plain(match[3])
+    if unit in factors and 0 < number < math.inf:
+        return Unit(number * factors[unit], bool(logarithm))
+    for choice in choices:
+        if _plain(choice).replace("/h", "") == unit != _plain(choice):
+            raise InputError(
+                "invalid_option",
+                f"{name} is stated in {quoted(text)}, without h, and a table does not say what h "
+                f"is. Put h into the factor: for h = 0.6711, write {name}="
+                f"{'log10 ' if logarithm else ''}{0.6711 * number:g} {choice}.",
+            )
+    raise InputError(
+        "invalid_option",
+        f"{quoted(text)} is not a unit of {name}. Write an optional log10, an optional factor "
+        f"such as 1e10, and then {' or '.join(choices) or 'nothing, for a pure number'}.",
+    )
