@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tepid_core.options import Options, Task
 from tepid_core.result import Result
@@ -26,5 +26,14 @@ class Job(BaseModel):
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    expires_at: datetime | None = Field(None, description="When the server deletes this job.")
+    downloads: list[str] = Field([], description="The files that are under `/jobs/{id}/`.")
     error: Error | None = None
     result: Result | None = None
+
+
+class JobPage(BaseModel):
+    jobs: list[Job] = Field(
+        description="Newest first. Samples, densities and the most unusual galaxies are left empty."
+    )
+    next: str | None = Field(description="The `cursor` of the next page.")

@@ -1,0 +1,123 @@
+"""A job's rows, samples and figure."""
+
+import io
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.parquet as pq
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse, StreamingResponse
+
+from service.errors import Refusal, documented
+from service.jobs import OwnJob
+from service.state import Shared, State
+from tepid_core.errors import NotFoundError
+from tepid_core.result import Result
+from worker.files import ROWS, SAMPLES
+from worker.records import Record
+
+MEDIA_TYPES = {
+    "rows.csv": "text/csv",
+    ROWS: "application/vnd.apache.parquet",
+    SAMPLES: "application/octet-stream",
+    "plot.png": "image/png",
+    "plot.pdf": "application/pdf",
+}
+
+router = APIRouter(prefix="/jobs/{id}", tags=["downloads"], responses=documented(404, 409, 422))
+_matplotlib = threading.Lock()
+
+
+class LargeFile(FileResponse):
+    chunk_size = 2**20
+
+
+def _route(name: str) -> Any:
+    content = {MEDIA_TYPES[name]: {"schema": {"type": "string", "format": "binary"}}}
+    return router.get(f"/{name}", response_class=Response, responses={200: {"content": content}})
+
+
+@_route("rows.csv")
+def rows_as_csv(state: Shared, job: OwnJob) -> Response:
+    """A row for each halo or galaxy. A withheld value is an empty cell."""
+    headers = _headers(job, "rows.csv")
+    return StreamingResponse(_csv(pq.ParquetFile(_stored(state, job, ROWS))), headers=headers)
+
+
+@_route(ROWS)
+def rows_as_parquet(state: Shared, job: OwnJob) -> Response:
+    """A row for each halo or galaxy. A withheld value is null."""
+    return LargeFile(headers=_headers(job, ROWS), path=_stored(state, job, ROWS))
+
+
+@_route(SAMPLES)
+def samples(state: Shared, job: OwnJob) -> Response:
+    """An array for each parameter: (samples,) for one answer, else (rows, samples) beside `id`."""
+    headers = _headers(job, SAMPLES)
+    if not (posteriors := Result.model_validate_json(job.result).posteriors):
+        return LargeFile(_stored(state, job, SAMPLES), headers=headers)
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **{name: p.samples for name, p in posteriors.items()})
+    return Response(file.getvalue(), headers=headers)
+
+
+@_route("plot.png")
+def plot_as_png(state: Shared, job: OwnJob) -> Response:
+    """The result's figure."""
+    return _plot(state, job, "png")
+
+
+@_route("plot.pdf")
+def plot_as_pdf(state: Shared, job: OwnJob) -> Response:
+    """The result's figure, for a paper."""
+    return _plot(state, job, "pdf")
+
+
+def _plot(state: State, job: Record, format: Literal["png", "pdf"]) -> Response:
+    from tepid_core.plots.results import render
+
+    headers, rows = _headers(job, f"plot.{format}", "inline"), None
+    # Matplotlib is not safe across threads, and the lock also keeps one table in memory at a time.
+    with _matplotlib:
+        if ROWS in job.downloads:
+            table = pq.ParquetFile(_stored(state, job, ROWS)).read()
+            rows = {name: table[name].to_numpy() for name in table.column_names}
+        figure = render(Result.model_validate_json(job.result), rows, format)
+    return Response(figure, headers=headers)
+
+
+def _headers(job: Record, name: str, disposition: str = "attachment") -> dict[str, str]:
+    """Refuses a file that this job does not have."""
+    if job.status != "succeeded":
+        message = f"The job's status is {job.status}, so it has no files. See GET /jobs/{job.id}."
+        raise Refusal("no_result", message, 409)
+    if name not in job.downloads:
+        remedy = "`samples` above 0" if name == SAMPLES else "`per=halo` or `per=galaxy`"
+        raise NotFoundError(
+            "no_such_download",
+            f"This job has {', '.join(job.downloads)}. {name} needs posteriors with {remedy}.",
+        )
+    return {
+        "Content-Type": MEDIA_TYPES[name],
+        "Content-Disposition": f'{disposition}; filename="{job.task}-{job.id[:8]}-{name}"',
+    }
+
+
+def _stored(state: State, job: Record, name: str) -> Path:
+    if not (path := state.files.output(job, name)).exists():
+        message = "This job's files are no longer on the server's disk. Send the job again."
+        raise NotFoundError("download_lost", message)
+    return path
+
+
+def _csv(rows: pq.ParquetFile) -> Iterator[memoryview]:
+    with rows:
+        yield memoryview(",".join(rows.schema_arrow.names).encode() + b"\n")
+        for batch in rows.iter_batches(2**15):
+            text = io.BytesIO()
+            pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
+            yield text.getbuffer()

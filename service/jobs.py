@@ -1,0 +1,93 @@
+"""/jobs: reading, listing, cancelling and deleting."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+from pydantic import Field
+
+from service.access import Owner
+from service.errors import documented
+from service.state import Shared
+from tepid_core.errors import NotFoundError
+from tepid_core.job import Job, JobPage, Status
+from tepid_core.settings import Settings
+from worker.records import Record
+
+Wait = Annotated[
+    float, Field(ge=0, le=300, description="Seconds to hold the request for the result.")
+]
+
+router = APIRouter(prefix="/jobs", tags=["jobs"], responses=documented(422))
+
+
+def unknown_job() -> NotFoundError:
+    message = "You have no job with this id: it may have expired or been deleted. See GET /jobs."
+    return NotFoundError("unknown_job", message)
+
+
+def _own_job(
+    state: Shared, owner: Owner, id: Annotated[str, Path(description="From POST /infer/...")]
+) -> Record:
+    job = state.records.get(id) if re.fullmatch("[0-9a-f]{32}", id) else None
+    if not job or job.owner != owner:
+        raise unknown_job()
+    return job
+
+
+OwnJob = Annotated[Record, Depends(_own_job)]
+
+
+def job_json(job: Record, result: str | None, settings: Settings) -> str:
+    """A `Job`. The stored result goes in as it is, since parsing its samples would be slow."""
+    error = job.error_code and {"code": job.error_code, "message": job.error_message}
+    expiry = job.finished_at and job.finished_at + settings.keep_results_days * 86400
+    fields = {"error": error, "expires_at": expiry, "downloads": job.downloads or []}
+    described = Job.model_validate({**job._mapping, **fields, "result": None})
+    return f'{described.model_dump_json(exclude={"result"})[:-1]},"result":{result or "null"}}}'
+
+
+def job_response(
+    job: Record, settings: Settings, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    return Response(job_json(job, job.result, settings), status, headers, "application/json")
+
+
+@router.get("", response_model=JobPage)
+def list_jobs(
+    state: Shared,
+    owner: Owner,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Annotated[
+        str | None, Query(pattern="^[0-9]{1,18}$", description="`next` of the page before.")
+    ] = None,
+    status: Status | None = None,
+) -> Response:
+    """Your jobs, newest first, without their samples."""
+    jobs = state.records.page(owner, limit + 1, int(cursor) if cursor else None, status)
+    listed = ",".join(job_json(job, job.summary, state.settings) for job in jobs[:limit])
+    following = f'"{jobs[limit - 1].number}"' if len(jobs) > limit else "null"
+    return Response(f'{{"jobs":[{listed}],"next":{following}}}', media_type="application/json")
+
+
+@router.get("/{id}", response_model=Job, responses=documented(404))
+async def get_job(state: Shared, job: OwnJob, wait: Annotated[Wait, Query()] = 0) -> Response:
+    """A job in any state, with its result or its error once it has ended."""
+    if not (latest := await state.waiting.until_ended(job, wait)):
+        raise unknown_job()
+    return job_response(latest, state.settings)
+
+
+@router.post("/{id}/cancel", response_model=Job, responses=documented(404))
+def cancel_job(state: Shared, job: OwnJob) -> Response:
+    """Stop a queued or running job. One that has ended stays as it is."""
+    if not (latest := state.records.cancel(job.id)):
+        raise unknown_job()
+    return job_response(latest, state.settings)
+
+
+@router.delete("/{id}", status_code=204, responses=documented(404))
+def delete_job(state: Shared, job: OwnJob) -> None:
+    """Stop a job, and delete its record and its files."""
+    state.records.delete(job.id)
+    state.files.remove(job.id)

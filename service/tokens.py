@@ -1,0 +1,45 @@
+"""Bearer tokens. Only their hashes are stored, and a token's id is the start of its hash."""
+
+import hashlib
+import re
+import secrets
+
+from sqlalchemy import bindparam, func, select
+
+from tepid_core.errors import InputError, NotFoundError
+from worker.database import Database, Now, tokens
+from worker.records import Record
+
+_id = func.substr(tokens.c.sha256, 1, 8).label("id")
+_OWNER = select(tokens.c.owner).where(tokens.c.sha256 == bindparam("sha256"))
+
+
+class Tokens:
+    def __init__(self, database: Database) -> None:
+        self._run = database.run
+
+    def create(self, owner: str) -> str:
+        if not re.fullmatch(r"\w[\w.@+-]{0,99}", owner):
+            raise InputError("invalid_user", "A user's name is letters, digits and . _ @ + -.")
+        token = f"tepid_{secrets.token_urlsafe(32)}"
+        self._run(tokens.insert().values(sha256=_hash(token), owner=owner, created_at=Now()))
+        return token
+
+    def owner(self, token: str) -> str | None:
+        return next((owner for (owner,) in self._run(_OWNER, sha256=_hash(token))), None)
+
+    def all(self) -> list[Record]:
+        query = select(_id, tokens.c.owner, tokens.c.created_at)
+        return self._run(query.order_by(tokens.c.created_at))
+
+    def revoke(self, id_or_owner: str) -> int:
+        named = (_id == id_or_owner) | (tokens.c.owner == id_or_owner)
+        if revoked := self._run(tokens.delete().where(named).returning(tokens.c.owner)):
+            return len(revoked)
+        message = f"No token has the id or user {id_or_owner!r}. See `tepid tokens list`."
+        raise NotFoundError("unknown_token", message)
+
+
+def _hash(token: str) -> str:
+    """A token is 256 random bits, so it needs no salt and no slow hash."""
+    return hashlib.sha256(token.encode()).hexdigest()

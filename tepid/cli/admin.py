@@ -1,0 +1,128 @@
+"""`tepid tokens` and `tepid jobs`, which work on the server's database directly."""
+
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from tepid_core.errors import InputError, NotFoundError
+
+if TYPE_CHECKING:
+    from service.tokens import Tokens
+    from tepid_core.settings import Settings
+    from worker.database import Database
+    from worker.records import Record, Records
+
+tokens = typer.Typer(help="Manage a lab server's tokens.", no_args_is_help=True)
+jobs = typer.Typer(help="See, cancel and delete every user's jobs.", no_args_is_help=True)
+
+
+@tokens.command("create")
+def create_token(user: str) -> None:
+    """Print a new token. All of a user's tokens see the same jobs."""
+    print(_tokens().create(user))
+    print(f"Give this to {user}. It cannot be shown again.", file=sys.stderr)
+
+
+@tokens.command("list")
+def list_tokens() -> None:
+    """List the tokens' ids and users."""
+    _print([("ID", "USER", "CREATED"), *((i, user, _time(at)) for i, user, at in _tokens().all())])
+
+
+@tokens.command("revoke")
+def revoke_token(id_or_user: str) -> None:
+    """Revoke one token, or all of a user's. Their jobs stay."""
+    print(f"Revoked {_tokens().revoke(id_or_user)}.")
+
+
+@jobs.command("list")
+def list_jobs(
+    user: str | None = None,
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+) -> None:
+    """List jobs, newest first."""
+    rows = [
+        (job.id, job.owner or "-", job.task, job.status, _time(job.created_at), job.error_code)
+        for job in _records().page(user, limit, None, status)
+    ]
+    _print([("ID", "USER", "TASK", "STATUS", "CREATED", "ERROR"), *rows])
+
+
+@jobs.command("show")
+def show_job(id: str) -> None:
+    """Print a job as JSON, without its samples."""
+    from rich import print_json
+
+    from service.jobs import job_json
+
+    job = _found(_records().get(id))
+    print_json(job_json(job, job.summary, read_settings()))
+
+
+@jobs.command("cancel")
+def cancel_job(id: str) -> None:
+    """Stop a queued or running job."""
+    print(f"Job {id}: {_found(_records().cancel(id)).status}.")
+
+
+@jobs.command("delete")
+def delete_job(id: str) -> None:
+    """Stop a job, and delete its record and its files."""
+    from worker.files import JobFiles
+
+    records = _records()
+    records.delete(_found(records.get(id)).id)
+    JobFiles(read_settings().home).remove(id)
+    print(f"Job {id}: deleted.")
+
+
+def read_settings() -> "Settings":
+    from pydantic import ValidationError
+
+    from tepid_core.settings import Settings
+
+    try:
+        return Settings()
+    except ValidationError as error:
+        found = (f"TEPID_{str(p['loc'][0]).upper()}: {p['msg']}." for p in error.errors())
+        raise InputError("invalid_setting", " ".join(found)) from None
+
+
+def _database() -> "Database":
+    from worker.database import Database
+
+    database = Database(read_settings())
+    database.migrate()
+    return database
+
+
+def _tokens() -> "Tokens":
+    from service.tokens import Tokens
+
+    return Tokens(_database())
+
+
+def _records() -> "Records":
+    from worker.records import Records
+
+    return Records(_database())
+
+
+def _found(job: "Record | None") -> "Record":
+    if not job:
+        raise NotFoundError("unknown_job", "No job has this id. See `tepid jobs list`.")
+    return job
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
+def _print(rows: list[tuple[str | None, ...]]) -> None:
+    """Plain columns that are never cut to the terminal's width, so that an id can be copied."""
+    widths = [max(len(cell or "") for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join((c or "").ljust(w) for c, w in zip(row, widths, strict=True)).rstrip())

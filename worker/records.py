@@ -1,0 +1,155 @@
+"""Job records, the record of truth. Each change of state is one conditional statement."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Row, bindparam, case, func, null, select
+from sqlalchemy.exc import IntegrityError
+
+from tepid_core.errors import InputError, LimitError, TepidError
+from tepid_core.job import Status
+from worker.database import Database, Now, jobs, workers
+
+MAX_ATTEMPTS = 3
+Record = Row[*tuple[Any, ...]]
+
+
+class Failure(NamedTuple):
+    """Why a job failed. The fields are named after their columns."""
+
+    error_code: str
+    error_message: str
+    error_status: int = 500
+
+    @classmethod
+    def of(cls, error: TepidError) -> "Failure":
+        blame = 422 if isinstance(error, InputError) else 500
+        # A message may quote a file, and no database stores a NUL or half a surrogate pair.
+        message = error.message.replace("\0", r"\x00").encode(errors="backslashreplace").decode()
+        return cls(error.code, message, 413 if isinstance(error, LimitError) else blame)
+
+
+WORKER_LOST = Failure(
+    "worker_lost",
+    f"The worker died each of the {MAX_ATTEMPTS} times that it ran this job, most likely for lack "
+    "of memory. Send a smaller input, or ask whoever runs the server to look at its log.",
+)
+
+_job = jobs.c
+_running = _job.status == "running"
+_held = (_job.id == bindparam("job")) & _running & (_job.worker == bindparam("by"))
+_WITHOUT_RESULT = [column for column in jobs.c if column is not _job.result]
+
+# Every job runs these, and building a statement takes longer than running it.
+_QUEUED = select(func.count()).where(_job.status == "queued")
+_CREATE = jobs.insert().values(status="queued", attempts=0, created_at=Now()).returning(jobs)
+_GET = select(jobs).where(_job.id == bindparam("job"))
+_ENDS = select(_job.id, _job.finished_at, Now()).where(_job.id.in_(bindparam("ids")))
+_CLAIM = (
+    jobs.update()
+    .where((_job.id == bindparam("job")) & (_job.status == "queued") | _held)
+    .values(
+        status="running",
+        worker=bindparam("by"),
+        attempts=_job.attempts + case((_running, 0), else_=1),
+        started_at=Now(),
+    )
+    .returning(jobs)
+)
+_FINISH = jobs.update().where(_held).values(finished_at=Now()).returning(_job.id)
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self._run = database.run
+
+    def create(self, **columns: Any) -> Record:
+        """Queue a job. If its owner has used this idempotency key, give that job instead."""
+        try:
+            return self._run(_CREATE, **columns)[0]
+        except IntegrityError:
+            if earlier := self.with_key(columns["owner"], columns["idempotency_key"]):
+                return earlier
+            raise
+
+    def get(self, id: str) -> Record | None:
+        return _first(self._run(_GET, job=id))
+
+    def with_key(self, owner: str, key: str) -> Record | None:
+        query = select(jobs).where(_job.owner == owner, _job.idempotency_key == key)
+        return _first(self._run(query))
+
+    def page(
+        self, owner: str | None, limit: int, before: int | None, status: Status | None
+    ) -> list[Record]:
+        """Newest first, without `result`. With no owner, everybody's jobs."""
+        query = select(*_WITHOUT_RESULT).order_by(_job.number.desc()).limit(limit)
+        for column, value in ((_job.owner, owner), (_job.status, status)):
+            query = query if value is None else query.where(column == value)
+        return self._run(query if before is None else query.where(_job.number < before))
+
+    def seconds_since_end(self, ids: Collection[str]) -> dict[str, float | None]:
+        """None for a job that has not ended, and no entry for one that does not exist."""
+        rows = self._run(_ENDS, ids=list(ids))
+        return {id: None if end is None else now - end for id, end, now in rows}
+
+    def count_queued(self) -> int:
+        return self._run(_QUEUED)[0][0]
+
+    def ids(self, status: Status) -> list[str]:
+        query = select(_job.id).where(_job.status == status).order_by(_job.number)
+        return [id for (id,) in self._run(query)]
+
+    def ended_after(self, time: float) -> list[Record]:
+        times = (_job.created_at, _job.started_at, _job.finished_at)
+        return self._run(select(_job.task, _job.status, *times).where(_job.finished_at > time))
+
+    def claim(self, id: str, worker: str) -> Record | None:
+        """Safe to repeat when the connection broke before the answer came."""
+        return _first(self._run(_CLAIM, job=id, by=worker))
+
+    def succeed(self, id: str, worker: str, **columns: Any) -> bool:
+        """False if the job is no longer this worker's: a late result does not undo a cancel."""
+        return bool(self._run(_FINISH, job=id, by=worker, status="succeeded", **columns))
+
+    def fail(self, id: str, worker: str, failure: Failure) -> bool:
+        return bool(self._run(_FINISH, job=id, by=worker, status="failed", **failure._asdict()))
+
+    def cancel(self, id: str) -> Record | None:
+        """Give the job as it then stands. One that has ended stays as it is."""
+        error = Failure("cancelled", "The job was cancelled. Send it again to get an answer.", 409)
+        unfinished = jobs.update().where(_job.id == id, _job.finished_at.is_(None))
+        self._run(unfinished.values(status="cancelled", finished_at=Now(), **error._asdict()))
+        return self.get(id)
+
+    def delete(self, id: str) -> None:
+        self._run(jobs.delete().where(_job.id == id))
+
+    def expired(self, seconds: float) -> list[str]:
+        query = select(_job.id).where(_job.finished_at < Now() - seconds).limit(500)
+        return [id for (id,) in self._run(query)]
+
+    def hand_back(self, worker: str) -> None:
+        """Queue the job of a worker that was asked to stop. That attempt does not count."""
+        held = jobs.update().where(_running, _job.worker == worker)
+        self._run(held.values(status="queued", started_at=None, attempts=_job.attempts - 1))
+
+    def retry(self, worker_prefix: str, failure: Failure = WORKER_LOST) -> list[Record]:
+        """Queue these workers' jobs again, or fail those that are out of attempts."""
+        return self._retry(_job.worker.startswith(worker_prefix, autoescape=True), failure)
+
+    def retry_abandoned(self, lease_seconds: float) -> list[Record]:
+        """A worker's heartbeat is the lease on its job."""
+        alive = select(workers.c.id).where(workers.c.seen_at > Now() - lease_seconds)
+        return self._retry(_job.worker.not_in(alive), WORKER_LOST)
+
+    def _retry(self, lost: ColumnElement[bool], failure: Failure) -> list[Record]:
+        spent = _job.attempts >= MAX_ATTEMPTS
+        if_spent = failure._asdict() | {"finished_at": Now(), "started_at": _job.started_at}
+        values = {name: case((spent, value), else_=null()) for name, value in if_spent.items()}
+        update = jobs.update().values(status=case((spent, "failed"), else_="queued"), **values)
+        return self._run(update.where(_running, lost).returning(_job.id, _job.status))
+
+
+def _first(rows: list[Record]) -> Record | None:
+    return rows[0] if rows else None

@@ -1,0 +1,59 @@
+"""kombu's filesystem transport, made atomic and woken through a pipe instead of by polling."""
+
+import os
+import time
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from queue import Empty
+from select import POLLIN, poll
+from typing import Any
+from uuid import uuid4
+
+from kombu.transport import filesystem
+from kombu.utils.json import dumps, loads
+
+
+class Channel(filesystem.Channel):
+    supports_fanout = False
+
+    @cached_property
+    def _bell(self) -> Any:
+        """A named pipe. A byte in it tells idle workers to look at the folder."""
+        path = Path(self.data_folder_in, "bell")
+        with suppress(FileExistsError):
+            os.mkfifo(path)
+        return os.fdopen(os.open(path, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0)
+
+    def _put(self, queue: str, message: Any, **_: Any) -> None:
+        """kombu writes under the final name, so its readers can meet an empty file."""
+        draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid4().hex}")
+        draft.write_text(dumps(message))
+        draft.rename(f"{draft}.{queue}.msg")
+        self._bell.write(b"!")
+
+    def _get(self, queue: str, timeout: float | None = None) -> Any:
+        for name in sorted(os.listdir(self.data_folder_in)):
+            if name.endswith(f".{queue}.msg"):
+                # Of two workers that read a message, only one can unlink it. A message that a
+                # power cut left empty is dropped, and the sweeper sends it again.
+                with suppress(FileNotFoundError, ValueError):
+                    path = Path(self.data_folder_in, name)
+                    message = path.read_bytes()
+                    path.unlink()
+                    return loads(message)
+        listener = poll()
+        listener.register(self._bell, POLLIN)
+        listener.poll(500)
+        self._bell.read(1)
+        raise Empty
+
+    def close(self) -> None:
+        super().close()
+        if bell := self.__dict__.pop("_bell", None):
+            bell.close()
+
+
+class Transport(filesystem.Transport):
+    Channel = Channel
+    polling_interval = 0

@@ -1,0 +1,161 @@
+"""What one worker process does: warm up, then claim, answer and record one job after another."""
+
+import ctypes
+import logging
+import os
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from models_store import ModelStore
+from tepid_core import inference
+from tepid_core.errors import TepidError
+from tepid_core.options import Options
+from tepid_core.result import Answer, Curve, Result
+from tepid_core.settings import Settings
+from worker.broker import TASK, Broker
+from worker.database import Database, Unavailable
+from worker.files import DISK_FULL, ROWS, SAMPLES, JobFiles, is_disk_full
+from worker.heartbeats import Heartbeats
+from worker.records import Failure, Record, Records
+
+T = TypeVar("T")
+log = logging.getLogger("tepid")
+
+OUT_OF_MEMORY = Failure(
+    "out_of_memory",
+    "The worker ran out of memory on its device at every attempt. Send fewer rows or ask for "
+    "fewer samples, or try again when the device is less busy.",
+)
+INTERNAL = Failure(
+    "internal_error",
+    "The server failed on this job. Give the job's id to whoever runs it: the log has the cause.",
+)
+
+
+class Slot(ctypes.Structure):
+    """Memory in which a process shows its supervisor what it is doing."""
+
+    _fields_ = (("device", ctypes.c_char * 256), ("job", ctypes.c_char * 64))
+
+
+class Runner:
+    def __init__(self, settings: Settings, name: str, slot: Slot) -> None:
+        self.settings, self.name, self.slot = settings, name, slot
+        database = Database(settings)
+        self.records, self.heartbeats = Records(database), Heartbeats(database)
+        self.files, self.models = JobFiles(settings.home), ModelStore(settings.home)
+
+    def serve(self) -> None:
+        """Become a Celery worker that runs its tasks in this very process."""
+        device = inference.warm_up(self.models, self.settings)
+        # No job has this id: SQLAlchemy compiles the statements now, not during the first job.
+        self.run("")
+
+        def ready(_consumer: object) -> None:
+            _until_recorded(lambda: self.heartbeats.beat(self.name, device))
+            self.slot.device = device.encode()
+            log.info("worker %s is ready on %s", self.name, device)
+
+        celery = Broker(self.settings).celery
+        celery.task(name=TASK, shared=False)(self.run)
+        celery.WorkController(
+            pool_cls="solo",
+            concurrency=1,
+            use_eventloop=False,
+            ready_callback=ready,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()
+
+    def run(self, id: str) -> None:
+        try:
+            if job := _until_recorded(lambda: self.records.claim(id, self.name)):
+                self.slot.job = id.encode()
+                self._attempt(job)
+                self.slot.job = b""
+        except BaseException:
+            # The job may still be this process's, or CUDA may be unusable. Dying mends both.
+            log.exception("job %s left its worker unfit to go on", id)
+            os._exit(1)
+
+    def _attempt(self, job: Record) -> None:
+        start = time.perf_counter()
+        outcome = self._answer(job)
+        if outcome is OUT_OF_MEMORY:
+            # Only here, past the handler, has the traceback let go of its tensors.
+            torch.cuda.empty_cache()
+            _until_recorded(lambda: self.records.retry(self.name, OUT_OF_MEMORY))
+            verdict = "ran out of memory"
+        elif isinstance(outcome, Failure):
+            _until_recorded(lambda: self.records.fail(job.id, self.name, outcome))
+            verdict = f"failed ({outcome.error_code})"
+        elif _until_recorded(lambda: self.records.succeed(job.id, self.name, **outcome)):
+            verdict = "succeeded"
+        else:
+            verdict = "was no longer this worker's"
+            if not _until_recorded(lambda: self.records.get(job.id)):
+                self.files.remove(job.id)
+        seconds = time.perf_counter() - start
+        log.info("job %s %s in %.3f s, attempt %d", job.id, verdict, seconds, job.attempts)
+
+    def _answer(self, job: Record) -> dict[str, Any] | Failure:
+        try:
+            source, options = self.files.source(job), Options(**job.options)
+            answer = inference.infer(job.task, source, options, self.models, self.settings)
+            return {
+                "downloads": self._save(job, answer),
+                "summary": _without_bulk(answer.result).model_dump_json(),
+                "result": answer.result.model_dump_json(),
+            }
+        except TepidError as error:
+            return Failure.of(error)
+        except (torch.OutOfMemoryError, MemoryError):
+            return OUT_OF_MEMORY
+        except torch.AcceleratorError:
+            raise
+        except Exception as error:
+            log.exception("job %s raised", job.id)
+            return DISK_FULL if is_disk_full(error) else INTERNAL
+
+    def _save(self, job: Record, answer: Answer) -> list[str]:
+        """Write what the result does not hold, and name the job's downloads."""
+        downloads = ["plot.png", "plot.pdf"]
+        if answer.rows is not None:
+            columns = {k: pa.array(v, from_pandas=True) for k, v in answer.rows.items()}
+            with self.files.create(job, ROWS) as file:
+                pq.write_table(pa.table(columns), file, use_dictionary=False, row_group_size=2**17)
+            downloads += ["rows.csv", ROWS]
+        if any(values.size for name, values in answer.samples.items() if name != "id"):
+            downloads.append(SAMPLES)
+            # A single answer's samples are in its result, and the API makes their file from it.
+            if not answer.result.posteriors:
+                with self.files.create(job, SAMPLES) as file:
+                    np.savez(file, allow_pickle=False, **answer.samples)
+        return downloads
+
+
+def _without_bulk(result: Result) -> Result:
+    """The result as the job list shows it."""
+    empty = {"samples": [], "density": Curve(x=[], y=[])}
+    posteriors = {k: p.model_copy(update=empty) for k, p in (result.posteriors or {}).items()}
+    manifold = result.manifold and result.manifold.model_copy(update={"most_unusual": []})
+    return result.model_copy(
+        update={"posteriors": posteriors or None, "manifold": manifold, "box_statistics": None}
+    )
+
+
+def _until_recorded(change: Callable[[], T]) -> T:
+    """Outlast a database that is down, rather than lose the work."""
+    while True:
+        try:
+            return change()
+        except Unavailable as error:
+            log.warning("waiting for the database: %s", getattr(error, "orig", error))
+            time.sleep(1)
