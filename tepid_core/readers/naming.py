@@ -41,6 +41,10 @@ class Naming:
         """The names, in lower case, by which a header line is recognised."""
         return {name.lower() for name in (*COLUMNS, *self.own.values())}
 
+    def present(self, header: Sequence[str]) -> set[str]:
+        titles = {title.strip().lower() for title in header}
+        return {name for name in COLUMNS if self.own.get(name, name).lower() in titles}
+
     def locate(self, header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
         """Where each wanted column is. The exact spelling wins over another letter case."""
         header = [title.strip() for title in header]

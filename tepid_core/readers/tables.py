@@ -14,7 +14,7 @@ from tepid_core.limits import Limits
 from tepid_core.properties import PROPERTIES
 from tepid_core.readers import cells
 from tepid_core.readers.derived import check_centrals, ingredients
-from tepid_core.readers.naming import COLUMNS, Naming, Unit, listed
+from tepid_core.readers.naming import Naming, Unit, listed
 from tepid_core.readers.source import InputFile, quoted
 from tepid_core.readers.text import find_heading, opening_lines, text_blocks
 
@@ -88,10 +88,10 @@ def _reading_parquet(file: InputFile) -> Iterator[None]:
 
 
 def read_table(table: Table, wanted: Collection[str], naming: Naming, limits: Limits) -> Catalog:
-    present = [name for name in COLUMNS if _has(table, name, naming)]
-    if not any(name in PROPERTIES for name in present):
-        raise _no_properties(f"The table has the columns {listed(table.titles)}")
+    present = naming.present(table.titles)
     places = naming.locate(table.titles, {*wanted, *ingredients(wanted, present), "simulation"})
+    if not present & PROPERTIES.keys():
+        raise _no_properties(f"The table has the columns {listed(table.titles)}")
     parts: dict[str, list[Array]] = {name: [] for name in places if name != "simulation"}
     simulations: set[str] = set()
     rows = 0
@@ -113,10 +113,6 @@ def read_table(table: Table, wanted: Collection[str], naming: Naming, limits: Li
     if "halo_id" in columns and "is_central" in columns:
         check_centrals(columns["halo_id"], columns["is_central"])
     return Catalog(columns, np.arange(rows))
-
-
-def _has(table: Table, name: str, naming: Naming) -> bool:
-    return name in naming.own or any(t.strip().lower() == name.lower() for t in table.titles)
 
 
 def _values(name: str, column: pa.Array, title: str, first_row: int, naming: Naming) -> Array:
