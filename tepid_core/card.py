@@ -20,9 +20,9 @@ class Scaling(BaseModel):
 
     floors: dict[str, float] = Field({}, description="What stands in for a property's zeros.")
     bin_edges: dict[str, list[float]] = {}
-    features: list[str] = []
-    mean: list[float] = []
-    std: list[float] = []
+    features: dict[str, tuple[float, float]] = Field({}, description="Mean and spread of each.")
+    subhalo_features: dict[str, tuple[float, float]] = {}
+    profile: list[str] = Field([], description="The statistics that the domain check compares.")
 
 
 class Card(BaseModel):
@@ -46,9 +46,14 @@ class Card(BaseModel):
     scaling: Scaling
     fingerprint: str = Field("", description="Of the training data.")
     splits: dict[str, list[str]] = {}
+    seen: list[str] = Field([], description="Marks of the simulations used to fit or to tune.")
     metrics: dict[str, dict[str, Score]] = Field(
         {},
         description="On the test split, by parameter: `omega_m`, or `omega_m|omega_b` with "
         "Omega_b known. A manifold model has `mse` and `pca_mse`, by width.",
     )
     libraries: dict[str, str] = {}
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}:{self.version}"

@@ -10,6 +10,8 @@ class Parameter:
     unit: str = ""
     logarithmic: bool = False
     """Galaxies respond to its ratios, so networks work with its logarithm."""
+    log_uniform: bool = False
+    """Suites draw it uniformly in its logarithm."""
 
 
 PARAMETERS = {
@@ -20,10 +22,10 @@ PARAMETERS = {
         Parameter("omega_m", r"$\Omega_\mathrm{m}$", logarithmic=True),
         Parameter("omega_b", r"$\Omega_\mathrm{b}$", logarithmic=True),
         Parameter("sigma_8", r"$\sigma_8$"),
-        Parameter("a_sn1", r"$A_\mathrm{SN1}$", logarithmic=True),
-        Parameter("a_sn2", r"$A_\mathrm{SN2}$", logarithmic=True),
-        Parameter("a_agn1", r"$A_\mathrm{AGN1}$", logarithmic=True),
-        Parameter("a_agn2", r"$A_\mathrm{AGN2}$", logarithmic=True),
+        Parameter("a_sn1", r"$A_\mathrm{SN1}$", logarithmic=True, log_uniform=True),
+        Parameter("a_sn2", r"$A_\mathrm{SN2}$", logarithmic=True, log_uniform=True),
+        Parameter("a_agn1", r"$A_\mathrm{AGN1}$", logarithmic=True, log_uniform=True),
+        Parameter("a_agn2", r"$A_\mathrm{AGN2}$", logarithmic=True, log_uniform=True),
     )
 }
 

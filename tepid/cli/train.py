@@ -1,3 +1,128 @@
+"""`tepid mock`, `train` and `evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from tepid.cli.models import Reference, open_store
+from tepid.cli.tables import print_metrics
+from tepid_core.errors import InputError
+
+if TYPE_CHECKING:
+    from tepid_core.card import Card
+    from tepid_core.recipe import Recipe
+
 app = typer.Typer()
+
+RecipeName = Annotated[
+    str, typer.Argument(metavar="RECIPE", help="A TOML file, or the name of a shipped recipe.")
+]
+SuitePath = Annotated[Path | None, typer.Option(help="The folder of simulations.", exists=True)]
+ParametersPath = Annotated[
+    Path | None, typer.Option(help="The parameter table, if it is not in that folder.", exists=True)
+]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", help="Change a setting: --set training.epochs=20.")
+]
+Promote = Annotated[bool, typer.Option("--promote", help="Serve it when no model is named.")]
+
+
+def read_recipe(
+    name: str, suite: Path | None, parameters: Path | None, changes: list[str] | None
+) -> "Recipe":
+    from training.recipe_files import load_recipe, parse_setting
+
+    paths = {"data.suite": suite, "data.parameters": parameters}
+    given = {key: str(path.resolve()) for key, path in paths.items() if path}
+    return load_recipe(name, given | dict(map(parse_setting, changes or [])))
+
+
+def announce(card: "Card", promote: bool) -> None:
+    print_metrics(card.metrics)
+    if promote:
+        open_store().promote(card)
+        print(f"Published and promoted {card.reference}.")
+    else:
+        print(
+            f"Published {card.reference}. To make it a default: tepid models promote {card.reference}"
+        )
+
+
+@app.command()
+def mock(
+    out: Annotated[Path, typer.Argument(help="The folder to write.")],
+    boxes: Annotated[int, typer.Option(min=1)] = 16,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    design: Annotated[
+        Literal["wdm", "lh", "cv", "1p"], typer.Option(help="DREAMS-like, or a CAMELS design.")
+    ] = "wdm",
+    box_mpc_h: Annotated[float, typer.Option(min=5, max=200)] = 25,
+) -> None:
+    """Write mock boxes from a small physical model. They are not simulations."""
+    from training.mock import write_suite
+
+    write_suite(out, boxes, seed, design, box_mpc_h=box_mpc_h)
+    print(f"Wrote the mock boxes and parameters.txt to {out}.")
+
+
+@app.command()
+def train(
+    recipe: RecipeName,
+    suite: SuitePath = None,
+    parameters: ParametersPath = None,
+    changes: Changes = None,
+    promote: Promote = False,
+) -> None:
+    """Fit a recipe, score it on its test split, and publish it as a new version."""
+    chosen = read_recipe(recipe, suite, parameters, changes)
+
+    import training.train
+    from tepid_core.settings import Settings
+
+    announce(training.train.train(chosen, open_store(), Settings()), promote)
+
+
+@app.command()
+def evaluate(
+    model: Reference,
+    suite: Annotated[Path, typer.Option(help="The folder of simulations.", exists=True)],
+    parameters: ParametersPath = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the scores and figures.")] = None,
+    min_stellar_mass: Annotated[
+        float, typer.Option(min=0, help="Cut the suite here, for a model that takes the cut.")
+    ] = 0,
+) -> None:
+    """Score a model on a suite, leaving out the simulations that it was fitted or tuned on."""
+    import training.evaluate
+    from tepid_core.inference import loaded
+    from tepid_core.settings import Settings
+    from training.draft import check_suite
+    from training.evaluation_files import evaluation_files
+    from training.splits import marks
+    from training.suites import load_suite
+
+    store = open_store()
+    card = store.resolve(model)
+    if min_stellar_mass and not card.recipe.selection.stellar_mass_cuts:
+        raise InputError("invalid_option", f"{card.name} has a fixed cut: leave that option out.")
+    simulations = load_suite(suite, parameters, labelled=card.task != "manifold")
+    seen = set(card.seen)
+    unseen = simulations.subset(i for i, mark in enumerate(marks(simulations)) if mark not in seen)
+    if not len(unseen):
+        raise InputError("empty_suite", f"{card.reference} was trained on all these simulations.")
+    check_suite(card.recipe, unseen)
+    evaluated = training.evaluate.evaluate(
+        loaded(card, store, Settings()), unseen, min_stellar_mass
+    )
+    evaluation = evaluated.evaluation
+    print(f"{card.reference} on the {len(unseen):,} of {len(simulations):,} simulations new to it:")
+    print_metrics(evaluation.metrics)
+    if evaluation.outside_domain is not None:
+        print(f"{evaluation.outside_domain:.1%} of the input is outside the model's domain.")
+    if failed := [key for key, report in evaluation.reports.items() if report.calibrated is False]:
+        print(f"The coverage tests fail for {', '.join(failed)}.")
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, content in evaluation_files(evaluated, card).items():
+            (out / name).write_bytes(content)

@@ -1,0 +1,102 @@
+"""Halos as graphs: all the halos of a catalog are grouped and linked in one pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from tepid_core.catalog import Array, Catalog
+from tepid_core.errors import LimitError
+from tepid_core.hosts import central_rows
+
+SELF_LOOP = np.array([0, 1, 0], np.float32)
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """Sets of subhalos laid end to end. Edges are sorted by graph and index within their own."""
+
+    nodes: Array
+    sizes: Array
+    edges: Array
+    edge_features: Array
+    edge_counts: Array
+
+    @classmethod
+    def unlinked(cls, nodes: Array, sizes: Array) -> "Graphs":
+        no_edges = np.zeros((0, 2), np.int32), np.zeros((0, 3), np.float32)
+        return cls(nodes, sizes, *no_edges, np.zeros_like(sizes))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Graphs"]) -> "Graphs":
+        return cls(*(np.concatenate([vars(p)[field] for p in parts]) for field in vars(parts[0])))
+
+    def take(self, graphs: Array) -> "Graphs":
+        nodes, edges = members(self.sizes, graphs), members(self.edge_counts, graphs)
+        return Graphs(
+            self.nodes[nodes],
+            self.sizes[graphs],
+            self.edges[edges],
+            self.edge_features[edges],
+            self.edge_counts[graphs],
+        )
+
+
+def starts_of(sizes: Array) -> Array:
+    return np.cumsum(sizes) - sizes
+
+
+def members(sizes: Array, runs: Array) -> Array:
+    """The rows that make up the chosen runs, in their order."""
+    chosen = sizes[runs]
+    return np.arange(chosen.sum()) + np.repeat(starts_of(sizes)[runs] - starts_of(chosen), chosen)
+
+
+def group_halos(catalog: Catalog, min_subhalos: int) -> tuple[Catalog, Array]:
+    """Put each halo's subhalos together, halos in the order of their centrals, with their sizes."""
+    central = central_rows(catalog)
+    sizes = np.bincount(central, minlength=len(catalog))
+    rows = np.flatnonzero(sizes[central] >= min_subhalos)
+    return catalog.take(rows[np.argsort(central[rows], kind="stable")]), sizes[
+        sizes >= min_subhalos
+    ]
+
+
+def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: int) -> Graphs:
+    """Join each subhalo to itself, and both ways to all in its halo within `radius`.
+
+    An edge from i to j carries |d|/radius, n_i.n_j and n_i.d/|d|, where d runs from j to i and n
+    points from the halo's centroid to the subhalo. `offsets` are positions from the central.
+    """
+    starts = starts_of(sizes)
+    halo = np.repeat(np.arange(len(sizes)), sizes)
+    # A fourth coordinate holds the halos apart, so that one tree serves them all.
+    tree = cKDTree(np.column_stack([offsets, 2 * radius * halo]), balanced_tree=False)
+    if (sizes**2).sum() > max_edges and (needed := tree.count_neighbors(tree, radius)) > max_edges:
+        raise LimitError(
+            "too_many_edges",
+            f"These halos need {needed:,} edges at the model's linking radius of {radius:g} kpc/h, "
+            f"and the limit is {max_edges:,}. Send fewer halos, or raise TEPID_MAX_EDGES.",
+        )
+    pairs = tree.query_pairs(radius, output_type="ndarray")
+    loops = np.repeat(np.arange(len(halo))[:, None], 2, axis=1)
+    edges = np.concatenate([pairs, pairs[:, ::-1], loops])
+    edges = edges[np.argsort(edges[:, 1], kind="stable")]
+    i, j = edges.T
+
+    centroids = np.add.reduceat(offsets, starts) / sizes[:, None]
+    outward, _ = _directions(offsets - centroids[halo])
+    along, length = _directions(offsets[i] - offsets[j])
+    features = np.column_stack(
+        [length / radius, (outward[i] * outward[j]).sum(1), (outward[i] * along).sum(1)]
+    ).astype(np.float32)
+    features[i == j] = SELF_LOOP
+    within = (edges - starts[halo[i], None]).astype(np.int32)
+    return Graphs(nodes, sizes, within, features, np.bincount(halo[i], minlength=len(sizes)))
+
+
+def _directions(vectors: Array) -> tuple[Array, Array]:
+    """Unit vectors and lengths. Below a parsec a direction is rounding noise, so it fades out."""
+    lengths = np.linalg.norm(vectors, axis=1)
+    return vectors / np.maximum(lengths, 1e-3)[:, None], lengths

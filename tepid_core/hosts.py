@@ -1,0 +1,47 @@
+"""How subhalos relate to the centrals of their halos."""
+
+import numpy as np
+
+from tepid_core.catalog import Array, Catalog
+from tepid_core.errors import InputError
+from tepid_core.properties import POSITION
+
+# In kpc/h. No halo is this wide, so such a gap is a jump across the edge of the box.
+WIDEST_HALO = 5000
+
+
+def central_rows(catalog: Catalog) -> Array:
+    """For each subhalo, the row of its halo's central, or -1 where that is absent."""
+    centrals = np.flatnonzero(catalog["is_central"])
+    if not len(centrals):
+        return np.full(len(catalog), -1)
+    centrals = centrals[np.argsort(catalog["halo_id"][centrals], kind="stable")]
+    halos = catalog["halo_id"][centrals]
+    if (repeated := halos[1:][halos[1:] == halos[:-1]]).size:
+        raise InputError(
+            "invalid_halos",
+            f"Halo {repeated[0]} has more than one central. Set is_central once for each halo_id, "
+            "and send one simulation at a time.",
+        )
+    found = np.searchsorted(halos, catalog["halo_id"]).clip(max=len(halos) - 1)
+    return np.where(halos[found] == catalog["halo_id"], centrals[found], -1)
+
+
+def from_central(catalog: Catalog, names: tuple[str, ...]) -> Array:
+    vectors = catalog.stack(names).astype(np.float64)
+    return vectors - vectors[central_rows(catalog)]
+
+
+def offsets(catalog: Catalog) -> Array:
+    """Each subhalo's position relative to its central, by the shortest way round the box."""
+    gaps = from_central(catalog, POSITION)
+    if catalog.header.box_mpc_h:
+        side = 1000 * catalog.header.box_mpc_h
+        return gaps - side * np.round(gaps / side)
+    if (np.abs(gaps) > WIDEST_HALO).any():
+        raise InputError(
+            "box_size_needed",
+            f"A satellite lies {np.abs(gaps).max():,.0f} kpc/h from its central. If the halo "
+            "crosses the edge of a periodic box, give box_mpc_h; else check the positions' unit.",
+        )
+    return gaps

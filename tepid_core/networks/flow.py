@@ -1,0 +1,163 @@
+"""The head of every posterior model: an autoregressive spline flow that cannot leave the prior.
+
+Each parameter is mapped to t in [-1, 1] over its prior. Given the input and the parameters before
+it, t goes through the CDF of a logistic distribution truncated to that interval, then a logit, then
+Pyro's rational-quadratic splines, to a standard logistic variable. Every step has a closed-form
+inverse, so percentiles are exact. The truncated first step is already the right shape for a noisy
+measurement under a flat prior, which matters when there are few simulations to learn from.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from pyro.distributions.transforms.spline import ConditionedSpline
+from torch import Tensor, nn
+from torch.nn.functional import silu, softplus
+
+from tepid_core.networks.layers import EnsembleLinear
+from tepid_core.parameters import parameter
+from tepid_core.recipe import Architecture
+
+SPLINE_BOUND = 6.0
+EDGE = 1e-6
+HEAD_WIDTH = 64
+_UNIT_SLOPE = math.log(math.e - 1)
+
+
+class PriorBox(nn.Module):
+    """Maps parameters to [-1, 1], through their logarithms where that suits them."""
+
+    low: Tensor
+    high: Tensor
+    logarithmic: Tensor
+
+    def __init__(self, prior: Mapping[str, tuple[float, float]]) -> None:
+        super().__init__()
+        low, high = torch.tensor(list(prior.values()), dtype=torch.float64).reshape(-1, 2).T
+        flags = torch.tensor([parameter(name).logarithmic for name in prior], dtype=torch.bool)
+        for name, buffer in {"low": low, "high": high, "logarithmic": flags & (low > 0)}.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def _warp(self, values: Tensor) -> Tensor:
+        return torch.where(self.logarithmic, values.log(), values)
+
+    def forward(self, values: Tensor) -> Tensor:
+        low, high = self._warp(self.low), self._warp(self.high)
+        return (2 * (self._warp(values) - low) / (high - low) - 1).float().clamp(EDGE - 1, 1 - EDGE)
+
+    def inverse(self, unit: Tensor) -> Tensor:
+        warped = torch.lerp(self._warp(self.low), self._warp(self.high), (unit.double() + 1) / 2)
+        return torch.where(self.logarithmic, warped.exp(), warped).clamp(self.low, self.high)
+
+    def log_jacobian(self, values: Tensor) -> Tensor:
+        slope = 2 / (self._warp(self.high) - self._warp(self.low))
+        return torch.where(self.logarithmic, slope / values, slope).log()
+
+
+class Shape:
+    """One-dimensional flows. `raw` ends in a location, a log scale and each spline's knots."""
+
+    def __init__(self, raw: Tensor, bins: int) -> None:
+        self.inverse_scale = (-raw[..., 1].clamp(-9, 3)).exp()
+        self.span = 2 * self.inverse_scale
+        below, above = ((edge - raw[..., 0]) * self.inverse_scale for edge in (-1, 1))
+        self.offset = _log_2cosh(above / 2) - _log_2cosh(below / 2)
+        self.splines = []
+        for knots in raw[..., 2:].split(3 * bins - 1, -1):
+            widths, heights, slopes = knots.split(bins, -1)
+            shares = widths.softmax(-1), heights.softmax(-1), softplus(slopes + _UNIT_SLOPE), None
+            self.splines.append(ConditionedSpline(shares, SPLINE_BOUND, "quadratic"))
+
+    def log_prob(self, unit: Tensor) -> Tensor:
+        left, right = (1 + unit) * self.inverse_scale, (1 - unit) * self.inverse_scale
+        sinh_left, sinh_right = _log_2sinh(left / 2), _log_2sinh(right / 2)
+        z = sinh_left - sinh_right + self.offset
+        log_slope = self.inverse_scale.log() + _log_2sinh(self.span / 2) - sinh_left - sinh_right
+        for spline in self.splines:
+            # Pyro evaluates the spline even outside its bound, where that can give NaN gradients.
+            inside = z.abs() < SPLINE_BOUND
+            moved, log_det = spline.spline_op(torch.where(inside, z, 0))
+            z, log_slope = torch.where(inside, moved, z), log_slope + log_det * inside
+        return log_slope - 2 * _log_2cosh(z / 2)
+
+    def quantile(self, levels: Tensor) -> Tensor:
+        z = levels.logit().to(self.span.dtype)
+        z = z.expand(torch.broadcast_shapes(z.shape, self.span.shape))
+        for spline in reversed(self.splines):
+            z, _ = spline.spline_op(z, inverse=True)
+        z = z - self.offset
+        left = softplus(z + self.span / 2) - softplus(z - self.span / 2)
+        return left / self.inverse_scale - 1
+
+
+class Conditional(nn.Module):
+    """The shape of one parameter's flow: a linear prediction, which a network corrects."""
+
+    linear: Tensor
+    intercept: Tensor
+    spread: Tensor
+
+    def __init__(self, model: Architecture, features: int, parents: int) -> None:
+        super().__init__()
+        outputs = 2 + model.flow_layers * (3 * model.flow_bins - 1)
+        self.from_context = EnsembleLinear(model.ensemble, model.latent, HEAD_WIDTH)
+        self.from_parents = nn.Parameter(torch.randn(model.ensemble, 1, parents, HEAD_WIDTH) / 2)
+        self.out = EnsembleLinear(model.ensemble, HEAD_WIDTH, outputs, gain=0)
+        self.register_buffer("linear", torch.zeros(features + parents))
+        self.register_buffer("intercept", torch.zeros(()))
+        self.register_buffer("spread", torch.tensor(0.5))
+
+    def forward(self, context: Tensor, features: Tensor, parents: Tensor) -> Tensor:
+        """`parents` is (draws, rows, parents), and the result (members, draws, rows, raw)."""
+        hidden = silu(self.from_context(context)[:, None] + parents @ self.from_parents)
+        raw = self.out(hidden.flatten(1, 2)).unflatten(1, hidden.shape[1:3])
+        on_features, on_parents = self.linear.split([features.shape[-1], parents.shape[-1]])
+        prediction = features @ on_features + parents @ on_parents + self.intercept
+        location = prediction[..., None] + self.spread * raw[..., :1]
+        # A logistic distribution's scale is 0.55 of its standard deviation.
+        log_scale = (0.55 * self.spread).log() + raw[..., 1:2]
+        return torch.cat([location, log_scale, raw[..., 2:] / 4], -1)
+
+
+class Flow(nn.Module):
+    """Members are trained apart and served as one flow, with the mean of their shapes."""
+
+    widening: Tensor
+
+    def __init__(self, model: Architecture, features: int, targets: int) -> None:
+        super().__init__()
+        self.bins = model.flow_bins
+        self.conditionals = nn.ModuleList(Conditional(model, features, i) for i in range(targets))
+        self.register_buffer("widening", torch.zeros(targets))
+
+    def shapes(self, context: Tensor, features: Tensor, unit: Tensor) -> Tensor:
+        """(members, rows, targets, raw), each target given the true values of those before it."""
+        each = [c(context, features, unit[None, :, :i]) for i, c in enumerate(self.conditionals)]
+        return torch.stack(each, -2)[:, 0]
+
+    def served(self, raw: Tensor, widening: Tensor) -> Shape:
+        """`widening` is the calibration: it is added to the log scale."""
+        mean = raw.mean(0).double()
+        mean[..., 1] += widening
+        return Shape(mean, self.bins)
+
+    def log_prob(self, context: Tensor, features: Tensor, unit: Tensor) -> Tensor:
+        return self.served(self.shapes(context, features, unit), self.widening).log_prob(unit)
+
+    def draw(self, context: Tensor, features: Tensor, levels: Tensor) -> Tensor:
+        """Turn uniform `levels`, (draws, rows or 1, the first few targets), into values."""
+        drawn = features.new_zeros(1, len(features), 0, dtype=torch.float64)
+        for i, level in enumerate(levels.unbind(-1)):
+            raw = self.conditionals[i](context, features, drawn.float())
+            value = self.served(raw, self.widening[i : i + 1]).quantile(level)
+            drawn = torch.cat([drawn.expand(len(value), -1, -1), value[..., None]], -1)
+        return drawn
+
+
+def _log_2cosh(x: Tensor) -> Tensor:
+    return torch.logaddexp(x, -x)
+
+
+def _log_2sinh(x: Tensor) -> Tensor:
+    return x + torch.log(-torch.expm1(-2 * x))

@@ -1,0 +1,39 @@
+"""The look that all figures share. Nothing here touches pyplot or its global settings."""
+
+from io import BytesIO
+from typing import Literal
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tepid_core.parameters import parameter
+
+# The Okabe-Ito palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GUIDE = "#777777"
+PANEL_INCHES = 3.5, 3.1
+
+
+def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    size = PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, [styled(figure.add_subplot(rows, columns, i + 1)) for i in range(count)]
+
+
+def styled(axes: Axes) -> Axes:
+    axes.set_prop_cycle(color=COLOURS)
+    axes.tick_params(which="both", direction="in", top=True, right=True, labelsize=9)
+    return axes
+
+
+def axis_label(name: str) -> str:
+    found = parameter(name)
+    return f"{found.label} [{found.unit}]" if found.unit else found.label
+
+
+def save(figure: Figure, format: Literal["png", "pdf"], dpi: int = 200) -> bytes:
+    buffer = BytesIO()
+    figure.savefig(buffer, format=format, dpi=dpi)
+    return buffer.getvalue()

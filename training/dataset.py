@@ -1,0 +1,100 @@
+"""A suite as examples with labels, weighted so that each simulation counts equally."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tepid_core.card import Card
+from tepid_core.catalog import Array
+from tepid_core.errors import InputError
+from tepid_core.features import Examples, Table, box_statistics, make_examples
+from tepid_core.limits import Limits
+from tepid_core.selection import describe, select
+from training.progress import track
+from training.splits import column
+from training.suites import Suite
+
+# This share of the random cuts is no cut at all, since that is what most users have.
+UNCUT_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Dataset:
+    suite: Suite
+    examples: Examples
+    simulation: Array
+    """Each example's index in the suite."""
+
+    def __len__(self) -> int:
+        return len(self.simulation)
+
+    @cached_property
+    def weights(self) -> Array:
+        weights = 1 / np.bincount(self.simulation)[self.simulation]
+        return weights / weights.sum()
+
+    def labels(self, names: Iterable[str]) -> Array:
+        columns = [column(self.suite, name)[self.simulation] for name in names]
+        return np.column_stack(columns) if columns else np.zeros((len(self), 0))
+
+    def take(self, rows: Array) -> "Dataset":
+        return Dataset(self.suite, self.examples.take(rows), self.simulation[rows])
+
+    def thinned(self, rows: int) -> "Dataset":
+        """About `rows` examples at most, taken from the richest simulations' share."""
+        if len(self) <= rows:
+            return self
+        order = np.lexsort((np.random.default_rng(0).random(len(self)), self.simulation))
+        place = np.arange(len(self)) - np.searchsorted(self.simulation, self.simulation)
+        cap = max(1, np.searchsorted(np.bincount(place).cumsum(), rows))
+        return self.take(np.sort(order[place < cap]))
+
+    def batches(self, size: int, generator: np.random.Generator) -> Iterator[Array]:
+        """Rows for one epoch. Each is drawn as often as its weight says, to within one draw."""
+        steps = -(-len(self) // size)
+        points = (np.arange(steps * size) + generator.random()) / (steps * size)
+        rows = np.searchsorted(self.weights.cumsum(), points).clip(max=len(self) - 1)
+        yield from generator.permutation(rows).reshape(steps, size)
+
+
+def make_dataset(card: Card, suite: Suite, stellar_mass_cut: float | None = None) -> Dataset:
+    """A recipe that takes the cut as an input gets random ones, unless one is given here."""
+    recipe, limits = card.recipe, Limits()
+    generator = np.random.default_rng(recipe.seed)
+    parts, owners = [], []
+    for index, catalog in enumerate(track(suite, "Features")):
+        cuts = [stellar_mass_cut or 0.0]
+        if (bounds := recipe.selection.stellar_mass_cuts) and stellar_mass_cut is None:
+            repeats = recipe.training.cut_repeats
+            depth = (np.arange(repeats) + generator.random(repeats)) / repeats
+            depth = (depth - UNCUT_SHARE) / (1 - UNCUT_SHARE)
+            cuts = np.where(depth < 0, 0, bounds[0] * (bounds[1] / bounds[0]) ** depth).tolist()
+        for cut in cuts:
+            if not len(chosen := select(catalog, recipe, cut)):
+                continue
+            examples = make_examples(
+                chosen,
+                recipe,
+                card.scaling,
+                box=box_statistics(chosen, recipe, card.scaling),
+                stellar_mass_cut=cut,
+                max_edges=limits.max_edges,
+            )
+            if examples is not None:
+                parts.append(examples)
+                owners.append(np.full(len(examples), index))
+    if not parts:
+        raise InputError("no_rows", f"No subhalo passes the selection ({describe(recipe)}).")
+    return Dataset(suite, Examples.concatenate(parts), np.concatenate(owners))
+
+
+def standard_scaling(table: Table, weights: Array | None = None) -> dict[str, tuple[float, float]]:
+    scaling = {}
+    for name, values in zip(table.names, table.values.T, strict=True):
+        values = values.astype(np.float64)
+        mean = float(np.average(values, weights=weights))
+        std = float(np.average(np.square(values - mean), weights=weights)) ** 0.5
+        scaling[name] = mean, std if std > 1e-6 else 1.0
+    return scaling

@@ -1,0 +1,146 @@
+"""Fit a posterior model: scaling, linear path, ensemble, calibration and domain check."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tepid_core.card import Card
+from tepid_core.catalog import Array
+from tepid_core.domain import DomainCheck
+from tepid_core.features import Examples, Table
+from tepid_core.model import FlowModel
+from tepid_core.networks.flow import Conditional, Shape
+from tepid_core.networks.posterior import Embedder, Estimator, PosteriorNetwork
+from tepid_core.summaries import subhalo_feature_names
+from training.dataset import Dataset, make_dataset, standard_scaling
+from training.fit_embedding import fit_embedding
+from training.optimise import OnEpoch, optimise
+from training.ridge import fit_ridge
+from training.splits import Splits
+
+VALIDATION_ROWS = 30_000
+SAMPLE_ROWS = 200_000
+BLOCK = 16_384
+COARSE_WIDENINGS = np.linspace(0, 1, 6)
+FINE_WIDENINGS = np.linspace(-0.7, 2, 55)
+
+
+def fit_flow(
+    card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
+) -> tuple[FlowModel, float]:
+    """The model, and its validation loss: the mean negative log posterior of the truth."""
+    train = make_dataset(card, splits.train)
+    validation = make_dataset(card, splits.validation).thinned(VALIDATION_ROWS)
+    domain = _fit_domain(train.thinned(SAMPLE_ROWS), validation)
+    card.scaling.profile = train.examples.profile.names
+    nodes = None
+    if graphs := train.examples.graphs:
+        nodes = graphs.nodes[:: 1 + len(graphs.nodes) // SAMPLE_ROWS]
+        names = subhalo_feature_names(card.recipe.model.properties)
+        card.scaling.subhalo_features = standard_scaling(Table(names, nodes))
+    embedder = None
+    if card.recipe.embedding:
+        embedder = fit_embedding(card, train, validation, device)
+        train, validation = (_embedded(data, embedder, card) for data in (train, validation))
+    card.scaling.features = standard_scaling(train.examples.features, train.weights)
+
+    network = PosteriorNetwork(card).to(device)
+    network.embedder = embedder
+    losses = []
+    for mode, estimator in network.estimators.items():
+        assert isinstance(estimator, Estimator)
+        if estimator.scale_nodes and nodes is not None:
+            estimator.scale_nodes.fit_whitening(estimator.tensor(nodes))
+        report = None if losses else on_epoch
+        losses.append(_fit_estimator(card, estimator, mode, train, validation, report))
+    return FlowModel(card, device, network.requires_grad_(False), domain), float(np.mean(losses))
+
+
+def _fit_domain(train: Dataset, validation: Dataset) -> DomainCheck:
+    parts = (train, validation)
+    values = np.concatenate([data.examples.profile.values for data in parts])
+    simulation = np.concatenate([train.simulation, validation.simulation + len(train.suite)])
+    weights = np.concatenate([data.weights * len(data.suite) for data in parts])
+    return DomainCheck.fit(Table(train.examples.profile.names, values), simulation, weights)
+
+
+def _embedded(data: Dataset, embedder: Embedder, card: Card) -> Dataset:
+    blocks = data.examples.blocks(np.arange(len(data)), BLOCK)
+    tables = [embedder(data.examples.take(rows)).features for rows in blocks]
+    features = Table(tables[0].names, np.concatenate([table.values for table in tables]))
+    graphs = data.examples.graphs if card.per == "halo" else None
+    return replace(data, examples=replace(data.examples, features=features, graphs=graphs))
+
+
+def _fit_estimator(
+    card: Card,
+    estimator: Estimator,
+    mode: str,
+    train: Dataset,
+    validation: Dataset,
+    on_epoch: OnEpoch | None,
+) -> float:
+    recipe, flow = card.recipe, estimator.flow
+    known = [recipe.model.known] if mode == "given" and recipe.model.known else []
+
+    def labels(data: Dataset) -> tuple[Array, Tensor]:
+        return data.labels(known), estimator.box(estimator.tensor(data.labels(recipe.targets)))
+
+    def shapes(examples: Examples, given: Array, unit: Tensor) -> Tensor:
+        return flow.shapes(*estimator(examples, given), unit)
+
+    sample = train.thinned(SAMPLE_ROWS)
+    if card.per == "galaxy":
+        estimator.scale.fit_whitening(estimator.tensor(sample.examples.features.values))
+    if recipe.model.linear_path:
+        _fit_linear_path(estimator, sample, *labels(sample))
+
+    given, unit = labels(train)
+    held_given, held_unit = labels(validation)
+    blocks = validation.examples.blocks(np.arange(len(validation)), BLOCK)
+    held_out = [(validation.examples.take(b), held_given[b], held_unit[b]) for b in blocks]
+    weights = estimator.tensor(validation.weights)
+    truth = estimator.tensor(validation.labels(recipe.targets))
+    jacobian = float(weights @ estimator.box.log_jacobian(truth).sum(-1))
+
+    def loss(rows: Array) -> Tensor:
+        raw = shapes(train.examples.take(rows), given[rows], unit[rows])
+        return -Shape(raw, flow.bins).log_prob(unit[rows]).mean()
+
+    def validate(widenings: Array = COARSE_WIDENINGS) -> float:
+        """Judge the model as it would be served, so that overconfidence alone does not stop it."""
+        raw = torch.cat([shapes(*block).mean(0, keepdim=True) for block in held_out], 1)
+        options = estimator.tensor(widenings if recipe.training.calibrate else np.zeros(1))
+        fits = [weights @ flow.served(raw, option).log_prob(held_unit) for option in options]
+        best, chosen = torch.stack(fits).max(0)
+        flow.widening = options[chosen].float()
+        return -float(best.sum()) - jacobian
+
+    generator = np.random.default_rng(recipe.seed)
+    size = min(recipe.training.batch_size, len(train))
+    optimise(
+        estimator,
+        recipe.training,
+        -(-len(train) // size),
+        lambda: train.batches(size, generator),
+        loss,
+        validate,
+        f"Flow, {known[0]} known" if known else "Flow",
+        on_epoch,
+    )
+    with torch.no_grad():
+        return validate(FINE_WIDENINGS)
+
+
+def _fit_linear_path(estimator: Estimator, data: Dataset, given: Array, unit: Tensor) -> None:
+    features = estimator.features(data.examples, given).cpu().numpy()
+    targets = unit.cpu().numpy()
+    for index, conditional in enumerate(estimator.flow.conditionals):
+        assert isinstance(conditional, Conditional)
+        x = np.column_stack([features, targets[:, :index]])
+        ridge = fit_ridge(x, targets[:, index], data.simulation, data.weights)
+        conditional.linear.copy_(torch.from_numpy(ridge.slopes))
+        conditional.intercept.fill_(ridge.intercept)
+        conditional.spread.fill_(max(ridge.error, 1e-3))

@@ -1,0 +1,71 @@
+"""The training loop that every network shares."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from tepid_core.errors import InputError
+from tepid_core.recipe import Training
+from training.progress import track
+
+Batch = TypeVar("Batch")
+OnEpoch = Callable[[int, float], None]
+"""Called with each epoch and its validation loss. It may raise, to stop the training."""
+CYCLE_STEPS = 1000
+
+
+def optimise(
+    network: nn.Module,
+    settings: Training,
+    steps_per_epoch: int,
+    batches: Callable[[], Iterable[Batch]],
+    loss: Callable[[Batch], Tensor],
+    validate: Callable[[], float],
+    description: str,
+    on_epoch: OnEpoch | None = None,
+) -> float:
+    """Leave `network` at its best validation loss, which may be the one before any step."""
+    parameters = [p for p in network.parameters() if p.numel()]
+    optimiser = torch.optim.AdamW(
+        parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
+    total = settings.epochs * steps_per_epoch
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: _rate(s, total, settings))
+    best, best_state, progressed = math.inf, None, 0
+    for epoch in track(range(settings.epochs + 1), description):
+        for batch in batches() if epoch else ():
+            optimiser.zero_grad()
+            loss(batch).backward()
+            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            optimiser.step()
+            schedule.step()
+        with torch.no_grad():
+            score = validate()
+        if not math.isfinite(score):
+            break
+        if score < best:
+            if best_state is None or best - score > settings.min_improvement * abs(best):
+                progressed = epoch
+            best, best_state = score, copy.deepcopy(network.state_dict())
+        if on_epoch:
+            on_epoch(epoch, score)
+        if epoch - progressed >= settings.patience:
+            break
+    if best_state is None or (not math.isfinite(score) and not progressed):
+        raise InputError("diverged", "The loss is not finite. Lower training.learning_rate.")
+    network.load_state_dict(best_state)
+    return best
+
+
+def _rate(step: int, total: int, settings: Training) -> float:
+    """As a share of the peak."""
+    if settings.schedule == "constant":
+        return 1
+    if settings.schedule == "cyclic":
+        floor = settings.min_learning_rate / settings.learning_rate
+        return floor + (1 - floor) * (1 - abs(2 * (step % CYCLE_STEPS) / CYCLE_STEPS - 1))
+    return min((step + 1) / min(100, 1 + total / 20), 1 - step / total)

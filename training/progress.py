@@ -1,0 +1,16 @@
+"""Progress bars, shown only on a terminal."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import rich.progress
+from rich.console import Console
+
+Item = TypeVar("Item")
+CONSOLE = Console(stderr=True)
+
+
+def track(items: Iterable[Item], description: str) -> Iterable[Item]:
+    if not CONSOLE.is_terminal:
+        return items
+    return rich.progress.track(items, description, console=CONSOLE, transient=True)

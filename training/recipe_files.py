@@ -1,0 +1,71 @@
+"""Recipes as TOML files, and the ones that ship with Tepid."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tepid_core.errors import InputError, NotFoundError
+from tepid_core.recipe import Recipe
+
+SHIPPED = Path(__file__).parent / "recipes"
+PATHS = ("suite", "parameters", "scale_with")
+
+
+def shipped_recipes() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+
+
+def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """Read a file, or a shipped recipe by its name. `changes` are as in `revise`."""
+    path = SHIPPED / f"{name}.toml" if str(name) in shipped_recipes() else Path(name)
+    if not path.is_file():
+        raise NotFoundError(
+            "unknown_recipe",
+            f"There is no recipe file {name}. Tepid ships these: {', '.join(shipped_recipes())}.",
+        )
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError("invalid_recipe", f"{path.name} is not UTF-8 TOML: {error}.") from None
+    if isinstance(data := fields.get("data"), dict):
+        given = [key for key in PATHS if isinstance(data.get(key), str)]
+        data |= {key: str(path.parent / Path(data[key]).expanduser()) for key in given}
+    return _validated({"name": path.stem} | fields, changes or {})
+
+
+def revise(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    """A copy with some settings replaced, each named by its path: `{"model.hidden": 128}`."""
+    return _validated(recipe.model_dump(), changes)
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """`model.hidden=128`, whose value is TOML or a bare word."""
+    key, _, value = text.partition("=")
+    try:
+        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), value
+
+
+def _validated(fields: dict[str, Any], changes: Mapping[str, Any]) -> Recipe:
+    for path, value in changes.items():
+        *sections, key = path.split(".")
+        table = fields
+        for section in sections:
+            if not isinstance(table.get(section), dict):
+                table[section] = {}
+            table = table[section]
+        table[key] = value
+    try:
+        return Recipe.model_validate(fields)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, e['loc'])) or 'recipe'}: {e['msg'].removeprefix('Value error, ')}"
+            for e in error.errors()
+        )
+        raise InputError(
+            "invalid_recipe", f"The recipe is not valid. {'; '.join(faults)}."
+        ) from None

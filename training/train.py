@@ -1,0 +1,67 @@
+"""From a recipe to a published model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from models_store import ModelStore
+from tepid_core.card import Card
+from tepid_core.devices import pick_device
+from tepid_core.errors import InputError
+from tepid_core.formula import evaluate as evaluate_formula
+from tepid_core.model import Model, load_model
+from tepid_core.recipe import Recipe
+from tepid_core.settings import Settings
+from training.draft import check_suite, draft_card
+from training.evaluate import evaluate
+from training.evaluation_files import evaluation_files
+from training.fit_autoencoder import fit_autoencoder
+from training.fit_flow import fit_flow
+from training.optimise import OnEpoch
+from training.splits import Splits, recipe_suite, split
+from training.suites import load_suite
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: Model
+    validation_loss: float
+
+
+def fit(
+    recipe: Recipe, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
+) -> Fitted:
+    """Nothing in here looks at the test split's catalogs, except to check that they are sound."""
+    torch.manual_seed(recipe.seed)
+    scale_on = None
+    if recipe.data.scale_with:
+        other = load_suite(Path(recipe.data.scale_with), labelled=False)
+        check_suite(recipe, other)
+        # Its own training split, so that a model of that suite gets the very same scaling.
+        scale_on = split(other, recipe.data.model_copy(update={"where": {}})).train
+    card = draft_card(recipe, splits, scale_on)
+    if recipe.model.formula:
+        return Fitted(load_model(card, {}, device), 0)
+    if recipe.task == "manifold":
+        return Fitted(*fit_autoencoder(card, splits, device, on_epoch, scale_on))
+    return Fitted(*fit_flow(card, splits, device, on_epoch))
+
+
+def publish(model: Model, splits: Splits, store: ModelStore) -> Card:
+    """Score the model on its test split, as it will be loaded, and keep that with the version."""
+    weights = model.weights()
+    evaluated = evaluate(load_model(model.card, weights, model.device), splits.test)
+    model.card.metrics = evaluated.evaluation.metrics
+    return store.publish(model.card, weights, evaluation_files(evaluated, model.card))
+
+
+def train(recipe: Recipe, store: ModelStore, settings: Settings) -> Card:
+    if (formula := recipe.model.formula) and not recipe.data.suite:
+        if recipe.targets[0] not in recipe.prior:
+            raise InputError("invalid_recipe", "Without a suite, a formula needs its [prior].")
+        evaluate_formula(formula.expression, dict.fromkeys(formula.inputs, torch.zeros(1).numpy()))
+        return store.publish(draft_card(recipe, None), {}, {})
+    device = pick_device(settings.device)
+    splits = split(recipe_suite(recipe), recipe.data)
+    return publish(fit(recipe, splits, device).model, splits, store)
