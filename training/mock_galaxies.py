@@ -134,7 +134,11 @@ def _magnitudes(found: Columns, rng: np.random.Generator) -> Columns:
     youth = np.log10(1 + rate / shining * 3e10) + 0.06 * rng.normal(size=len(stars))
     redness = 0.25 * np.log10(metals / 0.0127)
     infrared = 2.9 - 2.5 * np.log10(shining) - 0.5 * youth - 0.5 * redness
-    colours = {"K": 0, "g": 3.3 - 0.8 * youth + 2 * redness, "U": 4.1 - 1.5 * youth + 3 * redness}
+    colours: Columns = {
+        "K": 0 * youth,
+        "g": 3.3 - 0.8 * youth + 2 * redness,
+        "U": 4.1 - 1.5 * youth + 3 * redness,
+    }
     return {
         band: np.where(stars > 0, infrared + colour + 0.02 * rng.normal(size=len(stars)), 1e37)
         for band, colour in colours.items()

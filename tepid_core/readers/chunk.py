@@ -19,13 +19,13 @@ SUBHALO_FIELDS = (
 )
 GROUP_FIELDS = ("GroupFirstSub", "GroupNsubs", "GroupPos")
 MOCK_MARK = "TepidMock"
-ATTRIBUTES = (
+_OF_THE_RUN = (
     *("Nsubgroups_Total", "Nsubhalos_Total", "Ngroups_Total", "Nids_Total", MOCK_MARK),
     *("Redshift", "BoxSize", "Omega0", "OmegaBaryon", "HubbleParam", "Hubble"),
     *("UnitLength_in_cm", "UnitMass_in_g", "UnitVelocity_in_cm_per_s"),
 )
 """What all files of one run share. Producers differ on which are in Header or Parameters."""
-FILE_ATTRIBUTES = ("Nsubgroups_ThisFile", "Nsubhalos_ThisFile", "NumFiles")
+_OF_THE_FILE = ("Nsubgroups_ThisFile", "Nsubhalos_ThisFile", "NumFiles")
 
 _OTHER_FORMATS = {
     "a snapshot of particles": ("PartType0", "PartType1", "PartType4"),
@@ -75,22 +75,25 @@ class Chunk:
 
     def survey(self) -> None:
         with reading(self.file):
-            header, parameters = self._group("Header"), self._group("Parameters")
-            self.attributes = {
-                name: value
-                for name in ATTRIBUTES
-                if (value := header.number(name)) is not None
-                or (value := parameters.number(name)) is not None
-            }
-            self.stated_rows = header.number(FILE_ATTRIBUTES[0]) or header.number(
-                FILE_ATTRIBUTES[1]
-            )
-            self.stated_files = int(header.number("NumFiles") or 1)
+            self.attributes = self._numbers(_OF_THE_RUN, "Header", "Parameters")
+            self.own_attributes = self._numbers(_OF_THE_FILE, "Header")
             self.fields = tuple(name for name in SUBHALO_FIELDS if name in self._group("Subhalo"))
             if not self.fields:
                 self._refuse_other_formats()
         first = self.dataset(self.fields[0]) if self.fields else None
         self.rows = first.shape[0] if first else 0
+
+    @property
+    def stated_rows(self) -> float | None:
+        return self.own_attributes.get(_OF_THE_FILE[0], self.own_attributes.get(_OF_THE_FILE[1]))
+
+    def _numbers(self, names: tuple[str, ...], *groups: str) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for group in map(self._group, groups):
+            for name in names:
+                if name not in found and (value := group.number(name)) is not None:
+                    found[name] = value
+        return found
 
     def _refuse_other_formats(self) -> None:
         assert self._root is not None

@@ -69,7 +69,7 @@ def _header(joined: Joined) -> Header:
 
 def _missing(joined: Joined) -> str | None:
     """Rows decide whether a catalog is whole: a merged file can keep `NumFiles` above 1."""
-    total, files = joined.run.subhalos, joined.chunks[0].stated_files
+    total, files = joined.run.subhalos, int(joined.chunks[0].own_attributes.get("NumFiles", 1))
     if total is None or joined.rows == total:
         return None
     sentence = f"The input holds {joined.rows:,} of the catalog's {total:,} subhalos"
