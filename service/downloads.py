@@ -78,9 +78,9 @@ def plot_as_pdf(state: Shared, job: OwnJob) -> Response:
 
 
 def _plot(state: State, job: Record, format: Literal["png", "pdf"]) -> Response:
+    headers, rows = _headers(job, f"plot.{format}", "inline"), None
     from tepid_core.plots.results import render
 
-    headers, rows = _headers(job, f"plot.{format}", "inline"), None
     # Matplotlib is not safe across threads, and the lock also keeps one table in memory at a time.
     with _matplotlib:
         if ROWS in job.downloads:

@@ -89,5 +89,8 @@ def cancel_job(state: Shared, job: OwnJob) -> Response:
 @router.delete("/{id}", status_code=204, responses=documented(404))
 def delete_job(state: Shared, job: OwnJob) -> None:
     """Stop a job, and delete its record and its files."""
-    state.records.delete(job.id)
-    state.files.remove(job.id)
+    try:
+        state.records.delete(job.id)
+    finally:
+        # On a disk so full that the record cannot go, this makes room for the next try.
+        state.files.remove(job.id)

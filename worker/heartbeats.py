@@ -1,11 +1,13 @@
 """Which worker processes are warm and alive."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from worker.database import Database, Now, workers
 
 EMBEDDED = "embedded"
 """A worker's id is GROUP/RANDOM. Its group is this under `tepid serve`, else its host's name."""
+
+_LIVE = select(workers.c.id, workers.c.device).where(workers.c.seen_at > Now() - bindparam("lease"))
 
 
 class Heartbeats:
@@ -17,10 +19,10 @@ class Heartbeats:
         if not self._run(renew.returning(workers.c.id)):
             self._run(workers.insert().values(id=worker, device=device, seen_at=Now()))
 
-    def devices(self, lease_seconds: float) -> list[str]:
+    def devices(self, lease_seconds: float, worker_prefix: str = "") -> list[str]:
         """The device of each live process."""
-        query = select(workers.c.device).where(workers.c.seen_at > Now() - lease_seconds)
-        return [device for (device,) in self._run(query)]
+        live = self._run(_LIVE, lease=lease_seconds)
+        return [device for id, device in live if id.startswith(worker_prefix)]
 
     def forget(self, worker_prefix: str) -> None:
         """Drop these workers, and any that died unnoticed more than a day ago."""

@@ -16,7 +16,6 @@ from functools import partial
 from uuid import uuid4
 
 import psutil
-import torch
 from celery.platforms import set_pdeathsig
 
 from tepid_core.errors import TepidError
@@ -27,7 +26,6 @@ from worker.records import MAX_ATTEMPTS, WORKER_LOST, Failure, Records
 from worker.task import Runner, Slot
 
 TICK_SECONDS = 0.1
-CANNOT_START = 3
 CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 CRASHED = Failure(
     "reader_crashed",
@@ -53,13 +51,11 @@ class Child:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         set_pdeathsig("SIGKILL")
         threading.Thread(target=_exit_after, args=(supervisor,), daemon=True).start()
-        if "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, torch.get_num_threads() // settings.worker_processes))
         try:
             Runner(settings, self.name, self.slot).serve()
         except TepidError as error:
             log.error("worker %s cannot start: %s", self.name, error)
-            os._exit(CANNOT_START)
+            os._exit(1)
 
     def seconds_on_job(self) -> float:
         if (job := self.slot.job.decode()) != self.job:
@@ -78,9 +74,8 @@ class Child:
 
 
 class Pool:
-    def __init__(self, settings: Settings, group: str) -> None:
-        self.settings, self.group = settings, group
-        self.database = Database(settings)
+    def __init__(self, settings: Settings, database: Database, group: str) -> None:
+        self.settings, self.database, self.group = settings, database, group
         self.records, self.heartbeats = Records(self.database), Heartbeats(self.database)
         self.max_memory = settings.max_job_memory_bytes or psutil.virtual_memory().total // 2
         self.children: list[Child] = []
@@ -109,7 +104,7 @@ class Pool:
         self.was_ready |= bool(child.slot.device)
         seconds = child.seconds_on_job()
         if (code := child.process.exitcode) is not None:
-            if code > 0 and not self.was_ready:
+            if (code > 0 or -code in CRASHES) and not self.was_ready:
                 raise TepidError("worker_failed", "The worker cannot start: the log says why.")
             log.warning("worker %s died (code %d) on job %s", child.name, code, child.job or "-")
             failure = CRASHED if -code in CRASHES else WORKER_LOST

@@ -91,7 +91,7 @@ def read_settings() -> "Settings":
         raise InputError("invalid_setting", " ".join(found)) from None
 
 
-def _database() -> "Database":
+def open_database() -> "Database":
     from worker.database import Database
 
     database = Database(read_settings())
@@ -102,13 +102,13 @@ def _database() -> "Database":
 def _tokens() -> "Tokens":
     from service.tokens import Tokens
 
-    return Tokens(_database())
+    return Tokens(open_database())
 
 
 def _records() -> "Records":
     from worker.records import Records
 
-    return Records(_database())
+    return Records(open_database())
 
 
 def _found(job: "Record | None") -> "Record":

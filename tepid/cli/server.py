@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from tepid.cli import admin
+from tepid_core.errors import TepidError
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -51,16 +52,38 @@ def api(port: Port = 8000, host: Host = "127.0.0.1") -> None:
 
 
 @app.command()
-def worker(parent: Annotated[int | None, typer.Option(hidden=True)] = None) -> None:
+def worker(
+    check: Annotated[
+        bool, typer.Option("--check", help="Only check that this machine has a live worker.")
+    ] = False,
+    parent: Annotated[int | None, typer.Option(hidden=True)] = None,
+) -> None:
     """Run a lab server's worker: TEPID_WORKER_PROCESSES jobs at a time."""
-    from worker.heartbeats import EMBEDDED
+    from worker.heartbeats import EMBEDDED, Heartbeats
+
+    settings, group = admin.read_settings(), EMBEDDED if parent else socket.gethostname()
+    database = admin.open_database()
+    if check:
+        if not Heartbeats(database).devices(settings.lease_seconds, f"{group}/"):
+            raise TepidError("worker_down", f"No worker on {group} is ready. See its log.")
+        return
+
+    # torch, BLAS and Arrow each read this as they load, and would otherwise each take every core.
+    os.environ.setdefault("OMP_NUM_THREADS", str(_threads_each(settings.worker_processes)))
     from worker.pool import Pool
 
     signals: list[object] = []
     _start(on_signal=lambda number, _: signals.append(number))
-    pool = Pool(admin.read_settings(), EMBEDDED if parent else socket.gethostname())
-    pool.database.migrate()
-    pool.run(lambda: bool(signals) or parent not in (None, os.getppid()))
+    Pool(settings, database, group).run(lambda: bool(signals) or parent not in (None, os.getppid()))
+
+
+def _threads_each(processes: int) -> int:
+    """Capped, since most jobs are small and waking many threads only delays them."""
+    import psutil
+
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+    cores = min(allowed, psutil.cpu_count(logical=False) or os.cpu_count() or 1)
+    return max(1, min(8, cores // processes))
 
 
 def _start(on_signal: Callable[[int, object], None] = lambda *_: sys.exit(0)) -> None:

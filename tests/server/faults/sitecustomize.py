@@ -1,0 +1,56 @@
+"""With this folder on PYTHONPATH, the name of an uploaded file makes the worker misbehave.
+
+Any other name, and a fault that the job survives, goes on to the real inference.
+"""
+
+import ctypes
+import errno
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def misbehave(name, home):
+    import torch
+
+    with Path(home, f"ran-{name}").open("a") as runs:
+        print(os.getpid(), file=runs)
+        first = runs.tell() == len(f"{os.getpid()}\n")
+    match name.partition(".")[0]:
+        case "hold":
+            # As a call into HDF5 can, this keeps the GIL, so no thread of this process runs.
+            sys.setswitchinterval(1000)
+            libc, gate = ctypes.PyDLL(None), os.fsencode(Path(home, f"open-{name}"))
+            while libc.access(gate, os.F_OK):
+                libc.usleep(10_000)
+            sys.setswitchinterval(0.005)
+        case "slow":
+            time.sleep(0.03)
+        case "segfault":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        case "sigkill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "hog":
+            _kept = b"x" * 2**30
+            time.sleep(600)
+        case "oom" | "oom-once" if first or name.startswith("oom."):
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB")
+        case "cuda-error" if first:
+            raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+        case "bug":
+            raise KeyError("/a/secret/path")
+        case "disk-full":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+
+if "worker" in sys.orig_argv and "--check" not in sys.orig_argv:
+    from tepid_core import inference
+
+    def infer(task, source, options, store, settings, real=inference.infer):
+        if isinstance(source, list) and source[0].name.endswith(".fault"):
+            misbehave(source[0].name, settings.home)
+        return real(task, source, options, store, settings)
+
+    inference.infer = infer

@@ -1,0 +1,49 @@
+"""Sending jobs, well-behaved or not (see faults/sitecustomize.py), and following them."""
+
+from pathlib import Path
+from uuid import uuid4
+
+from models_store import EXAMPLE_CATALOG
+from tests.server.running import until
+
+LEASE = 4
+FAULTY = {"PYTHONPATH": Path(__file__).parent / "faults", "TEPID_LEASE_SECONDS": LEASE}
+
+
+def submit(client, name="box.hdf5", content=None, task="wdm", headers=None, **options):
+    files = {"catalog": (name, EXAMPLE_CATALOG.read_bytes() if content is None else content)}
+    return client.post(f"/infer/{task}", files=files, params=options, headers=headers)
+
+
+def ended(client, id):
+    return client.get(f"/jobs/{id}", params={"wait": 100}).json()
+
+
+def refusal(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+def fault(kind):
+    return f"{kind}.{uuid4().hex}.fault"
+
+
+def runs(home, name):
+    """The process id of each attempt at the job with this file name."""
+    log = home / f"ran-{name}"
+    return [int(pid) for pid in log.read_text().split()] if log.exists() else []
+
+
+class Held:
+    """A job that runs, stuck in C, until it is released."""
+
+    def __init__(self, client, home):
+        self.client, self.home, self.name = client, home, fault("hold")
+        self.id = submit(client, self.name).json()["id"]
+        self.pid = until(self.runs)[0]
+
+    def runs(self):
+        return runs(self.home, self.name)
+
+    def release(self):
+        (self.home / f"open-{self.name}").touch()
+        return ended(self.client, self.id)
