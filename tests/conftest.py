@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.server.running import running
+
 # Test processes and the servers that they start share few cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -24,3 +26,10 @@ def private_home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("TEPID_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.fixture(scope="session")
+def server(private_home, tmp_path_factory):
+    """One real `tepid serve`, for the tests that do not disturb it."""
+    with running(tmp_path_factory.mktemp("server")) as started:
+        yield started
