@@ -40,8 +40,8 @@ _PHYSICAL = {
     "SFR": (0.0, 1e5),
     "J": (0.0, 1e7),
     "V": (0.0, 2e4),
-    "Rstar": (0.02, 1.5e3),
-    **dict.fromkeys(("Rt", "Rmax"), (0.05, 3e3)),
+    "Rstar": (0.03, 1e3),
+    **dict.fromkeys(("Rt", "Rmax"), (0.05, 2e3)),
     **dict.fromkeys(("U", "K", "g"), (-32.0, 5.0)),
 }
 

@@ -13,7 +13,7 @@ from tepid_core.errors import InputError
 from tepid_core.parameters import PARAMETERS
 from tepid_core.readers import cells
 from tepid_core.readers.layout import TEXT_SUFFIXES
-from tepid_core.readers.naming import listed
+from tepid_core.readers.naming import folded, listed
 from tepid_core.readers.source import InputFile, quoted
 from tepid_core.readers.text import (
     WHITE_SPACE,
@@ -25,13 +25,13 @@ from tepid_core.readers.text import (
 )
 
 _NAME_TITLES = ("name", "simulation", "sim", "box", "run")
-# A title in lower case: Tepid's name, and the fiducial value to divide by.
+# A folded title: Tepid's name, and the fiducial value to divide by.
 _TITLES: dict[str, tuple[str, float]] = {
-    **{name: (name, 1) for name in PARAMETERS},
-    **dict.fromkeys(("omega0", "omegam", "om"), ("omega_m", 1)),
-    **dict.fromkeys(("omegabaryon", "omegab"), ("omega_b", 1)),
-    **dict.fromkeys(("sigma8", "s8"), ("sigma_8", 1)),
-    **dict.fromkeys(("a_agn", "agn", "agn1", "radiofeedbackfactor"), ("a_agn1", 1)),
+    **{folded(name): (name, 1) for name in PARAMETERS},
+    **dict.fromkeys(("omega0", "om"), ("omega_m", 1)),
+    "omegabaryon": ("omega_b", 1),
+    "s8": ("sigma_8", 1),
+    **dict.fromkeys(("aagn", "agn", "agn1", "radiofeedbackfactor"), ("a_agn1", 1)),
     **{title: (f"a_{title}", 1) for title in ("sn1", "sn2", "agn2")},
     "wdm": ("inverse_mass", 1),
     "windenergyin1e51erg": ("a_sn1", 3.6),
@@ -103,8 +103,8 @@ def read_parameters(path: Path, columns: Sequence[str] | None = None) -> Paramet
     table = [pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]
     names, values = None, {}
     for title, column in zip(heading.titles, table, strict=True):
-        name, fiducial = _TITLES.get(title.lower(), (title, 1))
-        if names is None and title.lower() in _NAME_TITLES:
+        name, fiducial = _TITLES.get(folded(title), (title, 1))
+        if names is None and folded(title) in _NAME_TITLES:
             names = _texts(column)
         elif name in values:
             raise _fault(path.name, f"has two columns for {quoted(name)}. Remove one.")

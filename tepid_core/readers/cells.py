@@ -18,7 +18,7 @@ _DECIMAL_COMMA = r"^[-+]?(\d+,(\d{1,2}|\d{4,}|\d+[eE].*)|(0|\d{4,}),\d+)$"
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return any(word in str(kind).partition("<")[0] for word in ("string", "binary"))
+    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
 
 
 def check_type(kind: pa.DataType, title: str) -> None:
@@ -69,7 +69,8 @@ def numbers(column: pa.Array, title: str, first_row: int = 0) -> Array:
 def identifiers(column: pa.Array, title: str, first_row: int) -> Array:
     if not column.null_count and not pa.types.is_floating(column.type):
         with suppress(pa.ArrowInvalid):
-            return text(column).cast(pa.int64()).to_numpy()
+            digits = column if pa.types.is_integer(column.type) else text(column)
+            return digits.cast(pa.int64()).to_numpy()
     values = numbers(column, title, first_row)
     # Past this size a float stands for several integers, so that halos would merge.
     exact = (values == np.round(values)) & (np.abs(values) <= 2 ** (np.finfo(values.dtype).nmant))
@@ -89,7 +90,7 @@ def flags(column: pa.Array, title: str, first_row: int) -> Array:
 def _parse(column: pa.Array, title: str, first_row: int, remedy: str = "") -> pa.Array:
     with suppress(pa.ArrowInvalid):
         return column.cast(pa.float64())
-    cells = text(column)
+    cells = pc.replace_substring(text(column), "\N{MINUS SIGN}", "-")
     cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), _EMPTY), None, cells)
     has_points = pc.any(pc.match_substring(cells, ".")).as_py()
     if not has_points and pc.any(pc.match_substring_regex(cells, _DECIMAL_COMMA)).as_py():

@@ -12,7 +12,7 @@ from tepid_core.catalog import Catalog, Header
 from tepid_core.errors import InputError
 from tepid_core.limits import Limits
 from tepid_core.properties import MEMBERSHIP
-from tepid_core.readers.naming import Naming
+from tepid_core.readers.naming import Naming, folded
 from tepid_core.readers.source import HaloGraphs, InputFile, quoted
 from tepid_core.readers.tables import memory_table, read_table
 
@@ -42,7 +42,7 @@ def read_graphs(
         {
             title: np.fromiter(chain(*(halo.subhalos[title] for halo in graphs.halos)), float, rows)
             for title in graphs.halos[0].subhalos
-            if title.strip().lower() != "halo_id"
+            if folded(title) != folded("halo_id")
         }
     )
     catalog = read_table(memory_table(table), {*wanted, *MEMBERSHIP}, naming, limits)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -38,26 +39,28 @@ class Naming:
 
     @property
     def expected(self) -> set[str]:
-        """The names, in lower case, by which a header line is recognised."""
-        return {name.lower() for name in (*COLUMNS, *self.own.values())}
+        """The names, folded, by which a header line is recognised."""
+        return {folded(name) for name in (*COLUMNS, *self.own.values())}
 
     def present(self, header: Sequence[str]) -> set[str]:
-        titles = {title.strip().lower() for title in header}
-        return {name for name in COLUMNS if self.own.get(name, name).lower() in titles}
+        return {name for name, places in self._candidates(header).items() if places}
+
+    def _candidates(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """The exact spelling wins. A column that the user has mapped has no other meaning."""
+        exact, loose = defaultdict(list), defaultdict(list)
+        for place, title in enumerate(header):
+            exact[title.strip()].append(place)
+            loose[folded(title)].append(place)
+        own = {name: exact[title] or loose[folded(title)] for name, title in self.own.items()}
+        taken = {place for places in own.values() for place in places}
+        usual = {n: [i for i in exact[n] or loose[folded(n)] if i not in taken] for n in COLUMNS}
+        return usual | own
 
     def locate(self, header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
-        """Where each wanted column is. The exact spelling wins over another letter case."""
-        header = [title.strip() for title in header]
-        lowered = [title.lower() for title in header]
-        taken = {title.lower() for title in self.own.values()}
+        """Where each wanted column is, if the table has it."""
         found = {}
-        for name in COLUMNS:
+        for name, places in self._candidates(header).items():
             title = self.own.get(name, name)
-            if name not in self.own and title.lower() in taken:
-                continue
-            places = [i for i, other in enumerate(header) if other == title] or [
-                i for i, other in enumerate(lowered) if other == title.lower()
-            ]
             if not places and name in self.own:
                 raise InputError(
                     "missing_column",
@@ -75,16 +78,21 @@ class Naming:
         return found
 
 
+def folded(title: str) -> str:
+    """The same for halo_id, HALO_ID, Halo Id and haloId."""
+    return re.sub(r"[\s_-]", "", title).lower()
+
+
 def listed(titles: Sequence[str]) -> str:
     return ", ".join(map(quoted, titles[:30])) + (", ..." if titles[30:] else "")
 
 
 def _pairs(option: str, text: str | None, names: Collection[str], example: str) -> dict[str, str]:
-    spelling = {name.lower(): name for name in names}
+    spelling = {folded(name): name for name in names}
     pairs = {}
     for pair in filter(str.strip, (text or "").split(",")):
         left, _, right = (part.strip() for part in pair.partition("="))
-        name = spelling.get(left.lower())
+        name = spelling.get(folded(left))
         if name is None or not right or name in pairs:
             raise InputError(
                 "invalid_option",

@@ -55,7 +55,9 @@ def kind_of(file: InputFile) -> Literal["hdf5", "parquet", "json", "text"]:
 
 
 def open_table(file: InputFile, naming: Naming, limits: Limits) -> Table:
-    return parquet_table(file, limits) if kind_of(file) == "parquet" else text_table(file, naming)
+    if kind_of(file) == "parquet":
+        return parquet_table(file, limits)
+    return text_table(file, naming, limits)
 
 
 def _read(source: Source, wanted: Collection[str], options: Options, limits: Limits) -> Catalog:
@@ -92,7 +94,7 @@ def _read_subfind(
             "columns= and units= are for tables. A SUBFIND file states its own: leave them out.",
         )
     catalog = read_subfind(files, {*wanted, *ingredients(wanted, ["V"]), *_BARYONS}, limits)
-    if "Mg" in catalog:
+    if "Mg" in catalog and "Mstar" not in catalog:  # Gadget-4 omits the types that a run lacks.
         _check_baryons(catalog)
     return catalog
 

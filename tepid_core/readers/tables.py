@@ -34,12 +34,17 @@ def memory_table(table: pa.Table) -> Table:
     return Table(table.column_names, blocks)
 
 
-def text_table(file: InputFile, naming: Naming) -> Table:
+def text_table(file: InputFile, naming: Naming, limits: Limits) -> Table:
     lines = opening_lines(file)
     heading = find_heading(lines, naming.expected)
     if heading is None:
         first = next((line for line in lines if line.strip() and line[0] != "#"), lines[0])
         raise _no_properties(f"{quoted(file.name)} begins with {quoted(first.strip())}")
+    if file.path.stat().st_size > limits.max_rows:
+        # Counting lines refuses a huge table far sooner than parsing it would.
+        with open(file.path, "rb") as stream:
+            count = sum(block.count(b"\n") for block in iter(lambda: stream.read(2**20), b""))
+        limits.check("rows", count - heading.line)
 
     def blocks(places: list[int]) -> Iterator[list[pa.Array]]:
         return ([block[place] for place in places] for block in text_blocks(file, heading))
@@ -59,7 +64,7 @@ def parquet_table(file: InputFile, limits: Limits) -> Table:
         for place in places:
             cells.check_type(schema.types[place], titles[place])
         with _reading_parquet(file):
-            limits.check("decoded_bytes", _decoded_bytes(metadata, names))
+            limits.check("decoded_bytes", _decoded_bytes(metadata, len(names)))
             # Text stays a dictionary, or one long value repeated in every row would fill memory.
             with pq.ParquetFile(file.path, read_dictionary=names, pre_buffer=False) as parquet:
                 for batch in parquet.iter_batches(_BLOCK_ROWS, columns=list(dict.fromkeys(names))):
@@ -68,11 +73,10 @@ def parquet_table(file: InputFile, limits: Limits) -> Table:
     return Table(titles, blocks)
 
 
-def _decoded_bytes(metadata: pq.FileMetaData, names: list[str]) -> int:
-    places = [i for i in range(metadata.num_columns) if metadata.schema.column(i).path in names]
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    stored = sum(group.column(i).total_uncompressed_size for group in groups for i in places)
-    return max(stored, 4 * metadata.num_rows * len(names))
+def _decoded_bytes(metadata: pq.FileMetaData, columns: int) -> int:
+    """The result, or one row group. Asking Arrow for a column's size aborts on a damaged file."""
+    groups = (metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    return max([4 * metadata.num_rows * columns, *groups])
 
 
 @contextmanager

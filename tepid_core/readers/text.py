@@ -11,6 +11,7 @@ import pyarrow.csv
 
 from tepid_core.errors import InputError
 from tepid_core.readers.cells import text
+from tepid_core.readers.naming import folded
 from tepid_core.readers.source import InputFile, quoted
 
 WHITE_SPACE = " "
@@ -63,7 +64,7 @@ def find_heading(
             if separator == WHITE_SPACE and ("," in bare or ";" in bare):
                 continue
             titles = [title.strip() for title in split(bare, separator)]
-            score = (sum(t.lower() in expected for t in titles), not line.lstrip().startswith("#"))
+            score = (sum(folded(t) in expected for t in titles), not line.lstrip().startswith("#"))
             if score > best:
                 best, heading = score, Heading(titles, separator, number)
     return heading

@@ -1,0 +1,253 @@
+import os
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tepid_core.errors import InputError
+from tepid_core.options import Options
+from tepid_core.readers.layout import simulations
+from tests.inputs.files import assert_same, box, read, write, write_chunks
+from training import suite_cache
+from training.parameter_table import read_parameters
+from training.suites import load_suite
+
+TABLE = "#Name Omega_m A_AGN seed\n{0}10 0.4 2 7\n{0}2 0.2 1 8\n{0}0 0.1 0.5 9\n"
+CATALOG = "fof_subhalo_tab_090.hdf5"
+
+
+@pytest.fixture
+def suite(tmp_path):
+    for number in (0, 2, 10):
+        write(tmp_path / "suite" / f"box_{number}" / CATALOG, seed=number)
+    (tmp_path / "suite" / "parameters.txt").write_text(TABLE.format("box_"))
+    (tmp_path / "suite" / "README.txt").write_text("Three boxes, run in 2024.\n")
+    return tmp_path / "suite"
+
+
+@pytest.mark.parametrize(
+    ("layout", "prefix"),
+    [
+        ("{}/fof_subhalo_tab_090.hdf5", "WDM_"),
+        ("FOF_Subfind/WDM/boxes/SB6/{}/fof_subhalo_tab_090.hdf5", "box_"),
+        ("FOF_Subfind/WDM/MW_zooms/SB4/{}/fof_subhalo_tab_090.hdf5", "run_"),
+        ("FOF_Subfind/IllustrisTNG/L25n256/LH/{}/groups_090.hdf5", "LH_"),
+        ("IllustrisTNG/{}/fof_subhalo_tab_033.hdf5", "1P_1_n"),
+    ],
+)
+def test_layouts(tmp_path, layout, prefix):
+    paths = [write(tmp_path / layout.format(f"{prefix}{n}"), seed=n) for n in (0, 2, 10)]
+    for path in paths:
+        write(path.with_name("fof_subhalo_tab_009.hdf5"), header={"Redshift": 3})
+    (tmp_path / "table.txt").write_text(TABLE.format(prefix))
+    suite = load_suite(tmp_path, processes=2)
+    assert suite.names == [f"{prefix}{n}" for n in (0, 2, 10)] and not suite.skipped
+    assert {name: values.tolist() for name, values in suite.parameters.items()} == {
+        "omega_m": [0.1, 0.2, 0.4],
+        "a_agn1": [0.5, 1, 2],
+        "seed": [9, 8, 7],
+    }
+    for catalog, path in zip(suite, paths, strict=True):
+        assert_same(catalog, read(path))
+
+
+def test_chunked_catalogs(tmp_path):
+    write_chunks(tmp_path / "suite/box_0/output/groups_090", range(10, 130, 10))
+    write_chunks(tmp_path / "suite/box_1/groups_090", [50])[0].unlink()
+    suite = load_suite(tmp_path / "suite", labelled=False)
+    assert_same(suite[0], read(write(tmp_path / "whole")))
+    assert (suite.names, suite.parameters) == (["box_0"], {})
+    assert "missing: 0" in suite.skipped["box_1"]
+
+
+def test_what_cannot_be_used_is_listed_and_never_shifts_the_rest(suite, capsys):
+    (suite / "box_2" / CATALOG).write_bytes((suite / "box_2" / CATALOG).read_bytes()[:999])
+    (suite / "box_3").mkdir()
+    write(suite / "box_5" / "fof_subhalo_tab_044.hdf5", header={"Redshift": 2})
+    write(suite / "box_6" / CATALOG, {k: v for k, v in box()[0].items() if k != "SubhaloSFR"})
+    write(suite / "box_7" / CATALOG)
+    write(suite / "box_8" / CATALOG)
+    rows = "".join(f"box_{n} 0.3 1 1\n" for n in (3, 4, 5, 6)) + "box_8 nan 1 1\n"
+    (suite / "parameters.txt").write_text(TABLE.format("box_") + rows)
+    loaded = load_suite(suite)
+    assert loaded.names == ["box_0", "box_10"]
+    assert loaded.parameters["omega_m"].tolist() == [0.1, 0.4]
+    causes = ["truncated", "no catalog", "no catalog", "z=2", "lacks SFR", "no row", "omega_m"]
+    printed = capsys.readouterr().err
+    for number, cause in enumerate(causes, start=2):
+        assert cause in loaded.skipped[f"box_{number}"] and f"box_{number}" in printed
+
+
+def test_the_cache_is_used_until_a_file_changes(suite, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    first = load_suite(suite, cache=cache)
+    with monkeypatch.context() as patch:
+        patch.setattr(suite_cache, "read_catalog", None)
+        assert_same(load_suite(suite, cache=cache)[1], first[1])
+    path = suite / "box_2" / CATALOG
+    before = path.stat()
+    write(path, box(2)[0] | {"SubhaloVmax": box(2)[0]["SubhaloVmax"] * 2}, seed=2)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    second = load_suite(suite, cache=cache)
+    assert_same(second[1], read(path))
+    assert second.fingerprint != first.fingerprint
+    assert len([*cache.iterdir()]) == 1
+
+
+def test_an_interrupted_or_damaged_cache_is_made_again(suite, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(suite_cache, "read_catalog", None)
+        load_suite(suite, cache=cache, processes=1)
+    assert not [*cache.iterdir()]
+    load_suite(suite, cache=cache)
+    next(cache.glob("*/0.bin")).write_bytes(b"")
+    assert_same(load_suite(suite, cache=cache)[0], read(suite / "box_0" / CATALOG))
+
+
+def test_the_fingerprint_is_of_contents(suite, tmp_path):
+    loaded, moved = load_suite(suite), shutil.copytree(suite, tmp_path / "moved")
+    assert load_suite(moved).fingerprint == loaded.fingerprint
+    (moved / "parameters.txt").write_text(TABLE.format("box_").replace("0.4", "0.41"))
+    assert load_suite(moved).fingerprint != loaded.fingerprint
+
+
+def test_subsets_keep_names_parameters_and_catalogs_together(suite):
+    loaded = load_suite(suite)
+    subset = pickle.loads(pickle.dumps(loaded.subset(np.array([2, 0]))))
+    assert subset.names == ["box_10", "box_0"] and subset.parameters["seed"].tolist() == [7, 9]
+    assert_same(subset[0], loaded[2])
+    assert subset.fingerprint != loaded.fingerprint
+    assert loaded.subset(loaded.parameters["omega_m"] > 0.3).names == ["box_10"]
+    assert not len(loaded.subset([]))
+
+
+def test_nothing_is_guessed_between_two_tables_or_two_suites(suite, tmp_path):
+    shutil.copy(suite / "parameters.txt", suite / "older.txt")
+    with pytest.raises(InputError, match="Several parameter tables"):
+        load_suite(suite)
+    assert len(load_suite(suite, suite / "older.txt")) == 3
+    shutil.copytree(suite, tmp_path / "another")
+    with pytest.raises(InputError, match="Both 'another/box_0' and 'suite/box_0'"):
+        simulations(tmp_path)
+    for path in (tmp_path / "absent", suite / "README.txt"):
+        with pytest.raises(InputError, match=r"does not exist|no simulations"):
+            simulations(path)
+
+
+def test_tables_of_simulations(tmp_path):
+    (tmp_path / "a.csv").write_text("Simulation,Mt\n10,1\n2,2\n10,3\n")
+    pd.DataFrame({"simulation": [1, 1], "Mt": [4, 5]}).to_parquet(tmp_path / "b.parquet")
+    (tmp_path / "parameters.csv").write_text("simulation,mass\n1,2\n2,4\n10,8\n")
+    suite = load_suite(tmp_path)
+    assert [catalog["Mt"].tolist() for catalog in suite] == [[4, 5], [2], [1, 3]]
+    assert suite.parameters["inverse_mass"].tolist() == [0.5, 0.25, 0.125]
+    assert load_suite(tmp_path / "a.csv").names == ["2", "10"]
+    shutil.copy(tmp_path / "a.csv", tmp_path / "copy.csv")
+    with pytest.raises(InputError, match="Both"):
+        simulations(tmp_path)
+
+
+def test_a_table_of_simulations_with_its_own_names(tmp_path):
+    (tmp_path / "t").write_text("run mass\na 1\nb 2\n")
+    found = simulations(tmp_path / "t", Options(columns="simulation=run,Mt=mass"))
+    assert {name: source["mass"].to_pylist() for name, source in found.items()} == {
+        "a": ["1"],
+        "b": ["2"],
+    }
+
+
+def test_a_damaged_table_is_not_passed_over(tmp_path):
+    (tmp_path / "a.csv").write_text("simulation,Mt\na,1\n")
+    (tmp_path / "b.parquet").write_bytes(pd.DataFrame({"Mt": [1]}).to_parquet()[:-9])
+    with pytest.raises(InputError, match="truncated"):
+        simulations(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "simulations", "rows", "missing"),
+    [
+        ("astrid_sb7", 896, 1_100_187, 128),
+        ("dreams_wdm_zooms", 204, 3371, 0),
+        ("tng_1p", 61, 26243, 0),
+    ],
+)
+def test_real_suites(real_data, name, simulations, rows, missing):
+    suite = load_suite(real_data / name)
+    assert (len(suite), sum(map(len, suite)), len(suite.skipped)) == (simulations, rows, missing)
+    if name == "astrid_sb7":
+        exported = read(real_data / "exported_tables/Astrid_SB7_0_groups_090_processed.csv")
+        assert_same(suite[0], exported, rtol=1e-6)
+        assert suite.parameters["omega_m"][0] == 0.162186
+
+
+def names(prefix, numbers):
+    return [f"{prefix}{number}" for number in numbers]
+
+
+def test_real_camels_tables(real_data):
+    folder, stem = real_data / "parameter_tables", "CosmoAstroSeed_IllustrisTNG"
+    columns = ["omega_m", "sigma_8", "a_sn1", "a_agn1", "a_sn2", "a_agn2"]
+    truth = np.loadtxt(folder / "latin_hypercube_params.txt")
+    for table in (
+        read_parameters(folder / f"{stem}.txt"),
+        read_parameters(folder / f"{stem}_L25n256_LH.txt"),
+        read_parameters(folder / "latin_hypercube_params.txt", columns),
+    ):
+        rows = table.rows(names("LH_", range(1000)))
+        order = [rows[name] for name in names("LH_", range(1000))]
+        np.testing.assert_array_equal(np.c_[*(table.values[c][order] for c in columns)], truth)
+    with pytest.raises(InputError, match="parameter_columns"):
+        read_parameters(folder / "latin_hypercube_params.txt")
+
+    cosmic_variance = read_parameters(folder / f"{stem}_L25n256_CV.txt")
+    assert cosmic_variance.names == names("CV_", range(27))
+    with pytest.raises(InputError, match="table of this suite"):
+        cosmic_variance.rows(names("LH_", range(27)))
+
+    one_at_a_time = read_parameters(folder / f"{stem}_L25n256_1P.txt").values
+    ranges = [(one_at_a_time[c].min(), one_at_a_time[c].max()) for c in columns]
+    expected = [(0.1, 0.5), (0.6, 1), (0.25, 4), (0.25, 4), (0.5, 2), (0.5, 2)]
+    np.testing.assert_allclose(ranges, expected)
+
+
+def test_the_real_zoom_table_fits_only_the_zooms_that_it_describes(real_data):
+    table = read_parameters(real_data / "parameter_tables/WDM_TNG_MW_SB4.txt")
+    corrupt = {1, 2, 4, 5, 6, 9, 10, 11, 14, *range(17, 22), 30, 42, 88}
+    rows = table.rows(names("box_", set(range(1024)) - corrupt))
+    assert table.values["inverse_mass"][rows["box_3"]] == 0.191186
+    assert [*table.values] == ["inverse_mass", "a_sn1", "a_sn2", "a_agn1"]
+    for count in (1024, 1007):
+        with pytest.raises(InputError, match="17 corrupt"):
+            table.rows(names("box_", range(count)))
+
+
+@pytest.mark.parametrize("header", ["", "# a b c d e f\n", "a b c d e f\n"])
+def test_a_table_without_names_needs_every_number(tmp_path, header):
+    path = tmp_path / "sobol_sequence_WDM_real_values.txt"
+    path.write_text(f"{header}0.3 0.8 1 1 1 0.25\n0.4 0.7 2 2 2 0.5\n")
+    table = read_parameters(path)
+    assert table.values["inverse_mass"].tolist() == [0.25, 0.5]
+    assert table.rows(["WDM_1", "WDM_0"]) == {"WDM_0": 0, "WDM_1": 1}
+    for wrong in (["WDM_0"], ["WDM_0", "WDM_2"], ["LH_0", "CV_1"], names("WDM_", range(3))):
+        with pytest.raises(InputError, match="no names"):
+            table.rows(wrong)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Name omega_m\na 1\na 2\n", "twice"),
+        ("Name Omega0 omega_m\na 1 1\n", "two columns"),
+        ("Name WDM\na 3.5\n", "masses in keV"),
+        ("Name omega_m\na high\n", "'high'"),
+        ("Name omega_m sigma_8\na 1\n", "has 2 cells"),
+        ("Name omega_m\n", "no rows"),
+    ],
+)
+def test_a_wrong_parameter_table_is_told_why(tmp_path, content, cause):
+    (tmp_path / "table").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        read_parameters(tmp_path / "table").rows(["a"])
