@@ -172,6 +172,6 @@ def _parse_card(path: Path, _modified: int) -> Card:
     if stored["format_version"] > FORMAT_VERSION:
         raise TepidError(
             "newer_model",
-            f"{stored['name']}:{stored['version']} was published by a newer Tepid. Upgrade to use it.",
+            f"{stored['name']}:{stored['version']} is from a newer Tepid. Upgrade to use it.",
         )
     return Card.model_validate(stored)

@@ -52,7 +52,8 @@ class DomainCheck:
             f"{profile.names[i]} ({typical[i]:.3g}, against {self.mean[i]:.3g} ± {self.std[i]:.2g})"
             for i in worst
         )
-        return f"{'Far' if alone else 'In combination, far'} from the training data, in log10: {listed}."
+        how = "These are" if alone else "Taken together, these are"
+        return f"{how} far from the training data (properties in log10): {listed}."
 
     def _log_distances(self, values: Array) -> Array:
         squared = np.square((values - self.mean) @ self.whitening).sum(1)
@@ -72,7 +73,8 @@ class DomainCheck:
             )
 
         log_counts = _log_counts(profile)
-        counts = np.linspace(*np.quantile(log_counts, [0.005, 0.995]), 16)
+        fewest, most = np.quantile(log_counts, [0.005, 0.995])
+        counts = np.linspace(fewest, most, 16)
         design = np.vander(log_counts, 3) * np.sqrt(weights)[:, None]
         curve = np.linalg.lstsq(design, held_out * np.sqrt(weights))[0]
         check = replace(

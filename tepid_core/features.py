@@ -7,6 +7,7 @@ import numpy as np
 
 from tepid_core.card import Scaling
 from tepid_core.catalog import Array, Catalog
+from tepid_core.derived import DERIVED
 from tepid_core.graphs import Graphs, group_halos, link, starts_of
 from tepid_core.hosts import offsets
 from tepid_core.recipe import Recipe
@@ -14,6 +15,7 @@ from tepid_core.summaries import (
     Statistics,
     compress,
     histograms,
+    logarithms,
     moments,
     subhalo_feature_names,
     subhalo_features,
@@ -105,6 +107,10 @@ def make_examples(
 
     starts = starts_of(sizes)
     statistics = moments(catalog, model.properties, floors, starts)
+    if recipe.per == "halo":
+        own = [name for name in model.properties if name not in DERIVED]
+        centrals = logarithms(catalog.take(catalog["is_central"]), own, floors)
+        statistics |= {f"{name}.central": v for name, v in zip(own, centrals, strict=True)}
     context = compress({f"box.{name}": np.array(value) for name, value in box.items()})
     if cuts := recipe.selection.stellar_mass_cuts:
         context["stellar_mass_cut"] = np.log10(max(stellar_mass_cut or 0, cuts[0]))

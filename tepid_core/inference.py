@@ -178,7 +178,5 @@ def _stand_in(card: Card) -> Catalog:
     columns = {name: np.linspace(1, 2, len(rows), dtype=np.float32) for name in card.recipe.columns}
     mass = np.full(len(rows), np.mean(card.recipe.selection.host_mass or 1e12), np.float32)
     members = {"halo_id": np.zeros_like(rows), "is_central": rows == 0, "dm_particles": mass}
-    header = Header(
-        **{name: np.mean(card.prior[name]) for name in [card.recipe.model.known] if name}
-    )
+    header = Header(omega_m=0.3, omega_b=0.049)
     return Catalog(columns | members | {"Mt": mass, "Mstar": mass}, rows, header)

@@ -42,14 +42,14 @@ def measure_manifold(
     result.manifold = Manifold(
         k=k,
         rmse_mean=float(rmse.mean(dtype=np.float64)),
-        rmse_median=float(median := np.median(rmse)),
+        rmse_median=(median := float(np.median(rmse))),
         mse_by_width=(total_by_width / len(catalog)).tolist(),
         reference_mse_by_width=model.reference_mse.tolist(),
         residual_mean={name: r.mean(dtype=np.float64) for name, r in by_property.items()},
         residual_rms={
             name: np.mean(r * r, dtype=np.float64) ** 0.5 for name, r in by_property.items()
         },
-        percentile=float(percentile(median)),
+        percentile=float(percentile(np.array(median))),
         most_unusual=[
             {
                 name: values[row].item()

@@ -153,7 +153,7 @@ def _export(network: nn.Module) -> dict[str, Array]:
 
 
 def _prefixed(prefix: str, arrays: Weights) -> dict[str, Array]:
-    # safetensors writes an array's memory as it lies, so a transposed one would come back scrambled.
+    # safetensors writes an array's memory as it lies, which would scramble a transposed one.
     return {prefix + name: np.array(array, order="C") for name, array in arrays.items()}
 
 

@@ -90,7 +90,7 @@ def columns(
     prior: MassPrior | None,
 ) -> dict[str, Array]:
     """The columns of a table of answers, from each target's quantiles at `LEVELS`."""
-    table = {}
+    table: dict[str, Array] = {}
     for name, values in quantiles.items():
         table |= {f"{name}_p{p}": values[i] for i, p in enumerate(PERCENTILES)}
         if name == "inverse_mass":

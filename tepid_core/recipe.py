@@ -129,6 +129,9 @@ class Training(Section):
     min_learning_rate: PositiveFloat = Field(1e-6, description="The floor of the cyclic schedule.")
     weight_decay: NonNegativeFloat = 0.05
     calibrate: bool = True
+    calibration_refits: NonNegativeInt = Field(
+        0, description="More fits, each holding out other simulations, to steady the calibration."
+    )
     cut_repeats: PositiveInt = Field(8, description="Random stellar-mass cuts of each simulation.")
     widths_per_galaxy: PositiveInt | Literal["all"] = Field(
         2, description="Autoencoder: random widths in each step. 'all' is the paper's plain loss."

@@ -70,7 +70,7 @@ def histograms(
     catalog: Catalog, edges: Mapping[str, Sequence[float]], floors: Mapping[str, float]
 ) -> Statistics:
     """Counts in 14 bins. Zeros have the first to themselves, and the outer bins are open."""
-    statistics = {}
+    statistics: Statistics = {}
     for name, bounds in edges.items():
         bins = np.searchsorted(bounds[1:-1], logarithm(catalog[name], name, floors[name]), "right")
         if often_zero(name):

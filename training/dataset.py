@@ -48,7 +48,7 @@ class Dataset:
             return self
         order = np.lexsort((np.random.default_rng(0).random(len(self)), self.simulation))
         place = np.arange(len(self)) - np.searchsorted(self.simulation, self.simulation)
-        cap = max(1, np.searchsorted(np.bincount(place).cumsum(), rows))
+        cap = max(1, int(np.searchsorted(np.bincount(place).cumsum(), rows)))
         return self.take(np.sort(order[place < cap]))
 
     def batches(self, size: int, generator: np.random.Generator) -> Iterator[Array]:

@@ -85,7 +85,7 @@ def _as_the_data_is(recipe: Recipe, splits: Splits) -> Recipe:
         origin = f"{len(splits.whole):,} mock boxes from `tepid mock`, not real simulations"
         changes |= {"data.physics": "mock", "data.trained_on": origin, "data.credit": ""}
     if header.redshift is None and recipe.data.redshift is None:
-        changes["data.redshift"] = 0.0
+        raise InputError("redshift_needed", "This suite states no redshift: give data.redshift.")
     selection = recipe.selection
     if not selection.stellar_mass_cuts and "Mstar" in splits.train[0]:
         # A suite that was cut before it came here must have the same cut made on every input.

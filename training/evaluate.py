@@ -75,7 +75,7 @@ def evaluate(model: Model, suite: Suite, stellar_mass_cut: float = 0) -> Evaluat
     size = {"simulations": len(np.unique(data.simulation)), "rows": len(data)}
     if isinstance(model, ManifoldModel):
         return Evaluated(Evaluation(**size, reports=_reconstruction(model, data)))
-    predictions = {}
+    predictions: dict[str, Predictions] = {}
     known = model.card.recipe.model.known
     for mode in model.card.recipe.modes:
         if mode == "marginal" or known in suite.parameters or len(model.card.recipe.modes) == 1:
@@ -100,8 +100,8 @@ def predict(model: PosteriorModel, data: Dataset, known: str | None) -> dict[str
         uniforms = generator.random((SAMPLES, len(rows), len(targets)))
         uniforms[..., 0] = (np.arange(SAMPLES)[:, None] + uniforms[..., 0]) / SAMPLES
         quantiles, samples = quantiles_and_samples(posteriors, LEVELS[:5], uniforms)
-        in_cube = ((values - low) / (high - low) for values in (samples, truth[rows]))
-        tarp = scores.tarp_credibility(*in_cube, references=generator.random(truth[rows].shape))
+        cloud, point = ((values - low) / (high - low) for values in (samples, truth[rows]))
+        tarp = scores.tarp_credibility(cloud, point, generator.random(point.shape))
         rank = scores.ranks(samples, truth[rows])
         pieces.append((quantiles.swapaxes(0, 1), rank, tarp, posteriors.log_prob(truth[rows])))
     quantiles, rank, tarp, log_prob = map(np.concatenate, zip(*pieces, strict=True))

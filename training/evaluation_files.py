@@ -11,10 +11,10 @@ def evaluation_files(evaluated: Evaluated, card: Card) -> dict[str, bytes]:
     files = {"evaluation.json": evaluation.model_dump_json().encode() + b"\n"}
     if card.task == "manifold":
         figure, (axes,) = panels(1)
-        curves = {"autoencoder": "mse", "PCA": "pca_mse"}
+        keys = {"autoencoder": "mse", "PCA": "pca_mse"}
         metrics = evaluation.metrics
         draw_errors_by_width(
-            axes, {label: [s.value for s in metrics[key].values()] for label, key in curves.items()}
+            axes, {label: [s.value for s in metrics[key].values()] for label, key in keys.items()}
         )
         return files | {"errors.png": save(figure, "png", dpi=100)}
 

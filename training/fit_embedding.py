@@ -41,7 +41,8 @@ def fit_embedding(
     generator = np.random.default_rng(card.recipe.seed)
 
     def sets(data: Dataset, targets: Array, batches: int, per_batch: int) -> Iterator[Sets]:
-        assert (graphs := data.examples.graphs)
+        graphs = data.examples.graphs
+        assert graphs
         sizes = np.bincount(data.simulation, graphs.sizes, len(targets)).astype(np.int64)
         # Poor boxes are drawn less, or their few galaxies would be memorised. This does not tilt
         # the prior, which the flow learns afterwards with equal weights.

@@ -1,6 +1,7 @@
 """Fit a posterior model: scaling, linear path, ensemble, calibration and domain check."""
 
 from dataclasses import replace
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -11,26 +12,48 @@ from tepid_core.catalog import Array
 from tepid_core.domain import DomainCheck
 from tepid_core.features import Examples, Table
 from tepid_core.model import FlowModel
-from tepid_core.networks.flow import Conditional, Shape
+from tepid_core.networks.flow import UNCALIBRATED, Conditional, Shape
 from tepid_core.networks.posterior import Embedder, Estimator, PosteriorNetwork
 from tepid_core.summaries import subhalo_feature_names
 from training.dataset import Dataset, make_dataset, standard_scaling
 from training.fit_embedding import fit_embedding
 from training.optimise import OnEpoch, optimise
 from training.ridge import fit_ridge
-from training.splits import Splits
+from training.splits import Splits, rotations
 
 VALIDATION_ROWS = 30_000
 SAMPLE_ROWS = 200_000
 BLOCK = 16_384
-COARSE_WIDENINGS = np.linspace(0, 1, 6)
-FINE_WIDENINGS = np.linspace(-0.7, 2, 55)
+Calibrations = list[tuple[float, float]]
+# Pairs of a widening and a tail weight: a few to judge each epoch by, and many to choose from.
+COARSE = [(widening, UNCALIBRATED[1]) for widening in np.linspace(0, 1, 5)]
+FINE = list(product(np.linspace(-1, 1.6, 53), (UNCALIBRATED[1], 0.15, 0.25, 0.35, 0.5)))
 
 
 def fit_flow(
     card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
 ) -> tuple[FlowModel, float]:
     """The model, and its validation loss: the mean negative log posterior of the truth."""
+    network, domain, losses = _fit_network(card, splits, device, on_epoch)
+    best = np.mean([float(loss.min(0).values.sum()) for loss in losses])
+    for rotated in islice(rotations(splits), card.recipe.training.calibration_refits):
+        *_, more = _fit_network(card.model_copy(deep=True), rotated, device, None)
+        losses = [total + loss for total, loss in zip(losses, more, strict=True)]
+    for estimator, loss in zip(network.estimators.values(), losses, strict=True):
+        assert isinstance(estimator, Estimator)
+        options = torch.tensor(_calibrations(card, FINE), dtype=torch.float32, device=device)
+        estimator.flow.calibration = options[loss.argmin(0)]
+    return FlowModel(card, device, network.requires_grad_(False), domain), float(best)
+
+
+def _calibrations(card: Card, grid: Calibrations) -> Calibrations:
+    return grid if card.recipe.training.calibrate else [UNCALIBRATED]
+
+
+def _fit_network(
+    card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None
+) -> tuple[PosteriorNetwork, DomainCheck, list[Tensor]]:
+    """Also gives each estimator's validation loss by calibration and target."""
     train = make_dataset(card, splits.train)
     validation = make_dataset(card, splits.validation).thinned(VALIDATION_ROWS)
     domain = _fit_domain(train.thinned(SAMPLE_ROWS), validation)
@@ -48,14 +71,14 @@ def fit_flow(
 
     network = PosteriorNetwork(card).to(device)
     network.embedder = embedder
-    losses = []
+    losses: list[Tensor] = []
     for mode, estimator in network.estimators.items():
         assert isinstance(estimator, Estimator)
         if estimator.scale_nodes and nodes is not None:
             estimator.scale_nodes.fit_whitening(estimator.tensor(nodes))
         report = None if losses else on_epoch
         losses.append(_fit_estimator(card, estimator, mode, train, validation, report))
-    return FlowModel(card, device, network.requires_grad_(False), domain), float(np.mean(losses))
+    return network, domain, losses
 
 
 def _fit_domain(train: Dataset, validation: Dataset) -> DomainCheck:
@@ -81,7 +104,7 @@ def _fit_estimator(
     train: Dataset,
     validation: Dataset,
     on_epoch: OnEpoch | None,
-) -> float:
+) -> Tensor:
     recipe, flow = card.recipe, estimator.flow
     known = [recipe.model.known] if mode == "given" and recipe.model.known else []
 
@@ -89,7 +112,8 @@ def _fit_estimator(
         return data.labels(known), estimator.box(estimator.tensor(data.labels(recipe.targets)))
 
     def shapes(examples: Examples, given: Array, unit: Tensor) -> Tensor:
-        return flow.shapes(*estimator(examples, given), unit)
+        context, features = estimator(examples, given)
+        return flow.shapes(context, features, unit)
 
     sample = train.thinned(SAMPLE_ROWS)
     if card.per == "galaxy":
@@ -103,20 +127,19 @@ def _fit_estimator(
     held_out = [(validation.examples.take(b), held_given[b], held_unit[b]) for b in blocks]
     weights = estimator.tensor(validation.weights)
     truth = estimator.tensor(validation.labels(recipe.targets))
-    jacobian = float(weights @ estimator.box.log_jacobian(truth).sum(-1))
+    jacobian = weights @ estimator.box.log_jacobian(truth)
 
     def loss(rows: Array) -> Tensor:
         raw = shapes(train.examples.take(rows), given[rows], unit[rows])
-        return -Shape(raw, flow.bins).log_prob(unit[rows]).mean()
+        return -Shape(raw, flow.bins, flow.calibration).log_prob(unit[rows]).mean()
 
-    def validate(widenings: Array = COARSE_WIDENINGS) -> float:
-        """Judge the model as it would be served, so that overconfidence alone does not stop it."""
-        raw = torch.cat([shapes(*block).mean(0, keepdim=True) for block in held_out], 1)
-        options = estimator.tensor(widenings if recipe.training.calibrate else np.zeros(1))
-        fits = [weights @ flow.served(raw, option).log_prob(held_unit) for option in options]
-        best, chosen = torch.stack(fits).max(0)
-        flow.widening = options[chosen].float()
-        return -float(best.sum()) - jacobian
+    @torch.no_grad()
+    def validation_losses(grid: Calibrations) -> Tensor:
+        raw = torch.cat([shapes(*block).mean(0) for block in held_out])
+        options = estimator.tensor(np.array(_calibrations(card, grid)))[:, None, None]
+        batches = options.split(1 + BLOCK // held_unit.numel())
+        fits = [weights @ Shape(raw, flow.bins, batch).log_prob(held_unit) for batch in batches]
+        return -torch.cat(fits) - jacobian
 
     generator = np.random.default_rng(recipe.seed)
     size = min(recipe.training.batch_size, len(train))
@@ -126,12 +149,12 @@ def _fit_estimator(
         -(-len(train) // size),
         lambda: train.batches(size, generator),
         loss,
-        validate,
+        # Judged as if calibrated, so that overconfidence alone does not stop the training.
+        lambda: float(validation_losses(COARSE).min(0).values.sum()),
         f"Flow, {known[0]} known" if known else "Flow",
         on_epoch,
     )
-    with torch.no_grad():
-        return validate(FINE_WIDENINGS)
+    return validation_losses(FINE)
 
 
 def _fit_linear_path(estimator: Estimator, data: Dataset, given: Array, unit: Tensor) -> None:

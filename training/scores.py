@@ -66,7 +66,7 @@ def tarp_credibility(samples: Array, truth: Array, references: Array) -> Array:
 
 
 def coverage_curve(credibility: Array, simulation: Array) -> Array:
-    """How often the truth is inside the region of each of `CREDIBILITIES`: the diagonal, ideally."""
+    """How often the region of each of `CREDIBILITIES` holds the truth: ideally, the same."""
     inside = (credibility[:, None] < CREDIBILITIES) | (CREDIBILITIES == 1)
     return per_simulation(inside, simulation).mean(0)
 

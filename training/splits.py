@@ -1,7 +1,8 @@
 """Which simulations a recipe uses, and for what."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,19 @@ def split(suite: Suite, data: Data) -> Splits:
             f"{len(rows)} simulations cannot fill a training, a validation and a test split.",
         )
     return Splits(suite.subset(rows), train, validation, test)
+
+
+def rotations(splits: Splits) -> Iterator[Splits]:
+    """Other ways to hold out as many simulations for validation. The test split stays out."""
+    row = {name: index for index, name in enumerate(splits.whole.names)}
+    train, validation = ([row[n] for n in part.names] for part in (splits.train, splits.validation))
+    folds = max(1, len(train) // len(validation))
+    for fold in range(folds):
+        held_out = train[fold::folds][: len(validation)]
+        rest = sorted({*train, *validation} - {*held_out})
+        yield replace(
+            splits, train=splits.whole.subset(rest), validation=splits.whole.subset(held_out)
+        )
 
 
 def column(suite: Suite, name: str) -> Array:

@@ -44,9 +44,8 @@ def announce(card: "Card", promote: bool) -> None:
         open_store().promote(card)
         print(f"Published and promoted {card.reference}.")
     else:
-        print(
-            f"Published {card.reference}. To make it a default: tepid models promote {card.reference}"
-        )
+        print(f"Published {card.reference}.")
+        print(f"To serve it when no model is named: tepid models promote {card.reference}")
 
 
 @app.command()

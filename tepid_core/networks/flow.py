@@ -22,6 +22,7 @@ from tepid_core.recipe import Architecture
 SPLINE_BOUND = 6.0
 EDGE = 1e-6
 HEAD_WIDTH = 64
+UNCALIBRATED = 0.0, 1e-3
 _UNIT_SLOPE = math.log(math.e - 1)
 
 
@@ -56,24 +57,37 @@ class PriorBox(nn.Module):
 
 
 class Shape:
-    """One-dimensional flows. `raw` ends in a location, a log scale and each spline's knots."""
+    """One-dimensional flows. `raw` ends in a location, a log scale and each spline's knots.
 
-    def __init__(self, raw: Tensor, bins: int) -> None:
-        self.inverse_scale = (-raw[..., 1].clamp(-9, 3)).exp()
-        self.span = 2 * self.inverse_scale
-        below, above = ((edge - raw[..., 0]) * self.inverse_scale for edge in (-1, 1))
-        self.offset = _log_2cosh(above / 2) - _log_2cosh(below / 2)
+    `calibration` ends in two numbers: one is added to the log scale, and the other, tau, makes the
+    tails heavier by turning each standardised distance d into asinh(tau d) / tau.
+    """
+
+    def __init__(self, raw: Tensor, bins: int, calibration: Tensor) -> None:
+        raw = raw.double()
+        widening, self.tau = calibration.double().unbind(-1)
+        self.location, self.scale = raw[..., 0], (raw[..., 1] + widening).clamp(-9, 3).exp()
+        self.below, self.above = self._distance(-1), self._distance(1)
+        self.half_span = (self.above - self.below) / 2
+        self.offset = _log_2cosh(self.above / 2) - _log_2cosh(self.below / 2)
         self.splines = []
         for knots in raw[..., 2:].split(3 * bins - 1, -1):
             widths, heights, slopes = knots.split(bins, -1)
             shares = widths.softmax(-1), heights.softmax(-1), softplus(slopes + _UNIT_SLOPE), None
             self.splines.append(ConditionedSpline(shares, SPLINE_BOUND, "quadratic"))
 
+    def _distance(self, unit: Tensor | int) -> Tensor:
+        return (self.tau * (unit - self.location) / self.scale).asinh() / self.tau
+
     def log_prob(self, unit: Tensor) -> Tensor:
-        left, right = (1 + unit) * self.inverse_scale, (1 - unit) * self.inverse_scale
-        sinh_left, sinh_right = _log_2sinh(left / 2), _log_2sinh(right / 2)
-        z = sinh_left - sinh_right + self.offset
-        log_slope = self.inverse_scale.log() + _log_2sinh(self.span / 2) - sinh_left - sinh_right
+        distance = self._distance(unit)
+        left, right = (
+            _log_2sinh((distance - self.below) / 2),
+            _log_2sinh((self.above - distance) / 2),
+        )
+        z = left - right + self.offset
+        stretch = self.scale * (self.tau * distance).cosh()
+        log_slope = _log_2sinh(self.half_span) - left - right - stretch.log()
         for spline in self.splines:
             # Pyro evaluates the spline even outside its bound, where that can give NaN gradients.
             inside = z.abs() < SPLINE_BOUND
@@ -82,13 +96,12 @@ class Shape:
         return log_slope - 2 * _log_2cosh(z / 2)
 
     def quantile(self, levels: Tensor) -> Tensor:
-        z = levels.logit().to(self.span.dtype)
-        z = z.expand(torch.broadcast_shapes(z.shape, self.span.shape))
+        z = levels.logit().expand(torch.broadcast_shapes(levels.shape, self.offset.shape))
         for spline in reversed(self.splines):
             z, _ = spline.spline_op(z, inverse=True)
         z = z - self.offset
-        left = softplus(z + self.span / 2) - softplus(z - self.span / 2)
-        return left / self.inverse_scale - 1
+        distance = self.below + softplus(z + self.half_span) - softplus(z - self.half_span)
+        return self.location + self.scale * (self.tau * distance).sinh() / self.tau
 
 
 class Conditional(nn.Module):
@@ -123,34 +136,29 @@ class Conditional(nn.Module):
 class Flow(nn.Module):
     """Members are trained apart and served as one flow, with the mean of their shapes."""
 
-    widening: Tensor
+    calibration: Tensor
 
     def __init__(self, model: Architecture, features: int, targets: int) -> None:
         super().__init__()
         self.bins = model.flow_bins
         self.conditionals = nn.ModuleList(Conditional(model, features, i) for i in range(targets))
-        self.register_buffer("widening", torch.zeros(targets))
+        self.register_buffer("calibration", torch.tensor([UNCALIBRATED] * targets))
 
     def shapes(self, context: Tensor, features: Tensor, unit: Tensor) -> Tensor:
         """(members, rows, targets, raw), each target given the true values of those before it."""
         each = [c(context, features, unit[None, :, :i]) for i, c in enumerate(self.conditionals)]
         return torch.stack(each, -2)[:, 0]
 
-    def served(self, raw: Tensor, widening: Tensor) -> Shape:
-        """`widening` is the calibration: it is added to the log scale."""
-        mean = raw.mean(0).double()
-        mean[..., 1] += widening
-        return Shape(mean, self.bins)
-
     def log_prob(self, context: Tensor, features: Tensor, unit: Tensor) -> Tensor:
-        return self.served(self.shapes(context, features, unit), self.widening).log_prob(unit)
+        raw = self.shapes(context, features, unit).mean(0)
+        return Shape(raw, self.bins, self.calibration).log_prob(unit)
 
     def draw(self, context: Tensor, features: Tensor, levels: Tensor) -> Tensor:
         """Turn uniform `levels`, (draws, rows or 1, the first few targets), into values."""
         drawn = features.new_zeros(1, len(features), 0, dtype=torch.float64)
         for i, level in enumerate(levels.unbind(-1)):
-            raw = self.conditionals[i](context, features, drawn.float())
-            value = self.served(raw, self.widening[i : i + 1]).quantile(level)
+            raw = self.conditionals[i](context, features, drawn.float()).mean(0)
+            value = Shape(raw, self.bins, self.calibration[i]).quantile(level)
             drawn = torch.cat([drawn.expand(len(value), -1, -1), value[..., None]], -1)
         return drawn
 
