@@ -1,1 +1,44 @@
-"""Posteriors of the warm-dark-matter mass and of cosmology from galaxy catalogs."""
+"""Posteriors of the warm-dark-matter mass and of cosmology from galaxy catalogs.
+
+`tepid.infer("wdm", path_or_table)` answers in this process, and `tepid.Client(url).infer(...)` on
+a server.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tepid_core.errors import InputError, LimitError, NotFoundError, TepidError
+
+if TYPE_CHECKING:
+    from models_store import EXAMPLE_CATALOG
+    from tepid.client import Client
+    from tepid.local import infer
+    from tepid.results import Result
+
+__all__ = [
+    "EXAMPLE_CATALOG",
+    "Client",
+    "InputError",
+    "LimitError",
+    "NotFoundError",
+    "Result",
+    "TepidError",
+    "infer",
+]
+# Loaded on first use, since every run of the `tepid` command imports this package.
+_HOMES = {
+    "EXAMPLE_CATALOG": "models_store",
+    "Client": "tepid.client",
+    "Result": "tepid.results",
+    "infer": "tepid.local",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tepid' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,3 +1,156 @@
+"""`tepid infer` and `tepid check`."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
+from rich.console import Console
+from rich.text import Text
+from typer.core import TyperCommand
+from typer.exceptions import TyperException
+
+from tepid.cli.admin import read_settings
+from tepid_core.errors import InputError, TepidError
+from tepid_core.options import Options, Task
 
 app = typer.Typer()
+SERVER_HELP = "The server's address. A lab server's token comes from TEPID_TOKEN."
+
+
+class JsonErrors(TyperCommand):
+    """With --json, an error is also JSON on standard output, even one of the command line."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _as_json("--json" in args):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _as_json(ctx.params["as_json"]):
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _as_json(wanted: bool) -> Iterator[None]:
+    try:
+        yield
+    except (typer.Exit, typer.Abort):
+        raise
+    except Exception as error:
+        if isinstance(error, TyperException):
+            code, message = "invalid_option", error.format_message()
+        else:
+            code, message = getattr(error, "code", "internal_error"), str(error)
+        if wanted:
+            print(json.dumps({"error": {"code": code, "message": message}}))
+        raise
+
+
+def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace `**options` by a flag for each field of `Options`."""
+    signature = inspect.signature(command)
+    parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    for name, field in Options.model_fields.items():
+        flag = typer.Option(
+            f"--{name.replace('_', '-')}", help=field.description, rich_help_panel="The request"
+        )
+        kind, typed = inspect.Parameter.KEYWORD_ONLY, Annotated[field.annotation, flag]  # type: ignore[name-defined]
+        parameters.append(inspect.Parameter(name, kind, default=field.default, annotation=typed))
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return command
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """A line of status, on standard error and only on a terminal."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda _: None
+        return
+    with console.status("starting") as status:
+        yield lambda words: status.update(Text(words))
+
+
+@app.command(cls=JsonErrors)
+@_with_option_flags
+def infer(
+    task: Annotated[Task, typer.Argument(metavar="TASK", help="wdm, cosmology or manifold.")],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="FILE...", help="A SUBFIND file, its chunks or their folder; a table; or .json."
+        ),
+    ] = None,
+    suite: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Answer for each simulation in it.")
+    ] = None,
+    server: Annotated[str | None, typer.Option(metavar="URL", help=SERVER_HELP)] = None,
+    save: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write rows (.csv, .parquet), samples (.npz), the figure (.png, .pdf) or the "
+            "result (.json). Repeat it for several. With --suite, {} stands for the simulation.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    **options: Any,
+) -> None:
+    """Answer for one catalog or a whole suite, in this process or on a server.
+
+    Exit status: 0 answered; 1 Tepid or the server failed; 2 the input or an option was refused;
+    3 only part of a suite was answered.
+    """
+    import tepid
+    from tepid.arguments import parse_options
+    from tepid.cli import output
+
+    if bool(files) == bool(suite):
+        raise InputError("invalid_option", "Give either a catalog's files or --suite FOLDER.")
+    parsed, targets = parse_options(task, options), save or []
+    output.check_targets(targets, [suite] if suite else files or [], for_suite=bool(suite))
+    if server is None:
+        read_settings()
+    with _progress() as show:
+        # A suite's progress is its count of simulations, and not each one's steps.
+        steps = (lambda _: None) if suite else show
+        ask = tepid.infer if server is None else tepid.Client(server, progress=steps).infer
+        if suite:
+            from tepid.cli.suite import answer_suite, report
+
+            outcomes = answer_suite(lambda s: ask(task, s, **options), suite, parsed, targets, show)
+        else:
+            show("answering")
+            result = ask(task, files, **options)
+    if suite:
+        raise typer.Exit(report(outcomes, targets, as_json))
+    if not as_json:
+        print(result)
+    for target in targets:
+        result.save(target)
+    if as_json:
+        print(output.as_json(result))
+
+
+@app.command()
+def check(server: Annotated[str, typer.Option(metavar="URL", help=SERVER_HELP)]) -> None:
+    """Try every task on a server, and report the device and the time of each.
+
+    Exit status: 0 all were answered; 1 one was not.
+    """
+    from tepid.cli.tables import print_table
+    from tepid.cli.trials import HEADINGS, try_everything
+    from tepid.client import Client
+
+    with Client(server, retry_seconds=10) as client, _progress() as show:
+        trials = list(try_everything(client, show))
+    print_table(HEADINGS, [trial.cells for trial in trials])
+    print("\nThe input was a mock box, so the answers mean nothing. Their jobs are deleted.")
+    if failed := [trial for trial in trials if trial.error]:
+        lines = [f"{' '.join(t.cells[:3])}: {t.error}" for t in failed]
+        raise TepidError(
+            "check_failed", "\n".join([f"{len(failed)} of the trials failed.", *lines])
+        )

@@ -1,0 +1,115 @@
+"""What a caller passes, as the source and options that inference takes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from tepid_core.errors import InputError
+from tepid_core.options import Options, Task
+from tepid_core.readers.source import HaloGraphs, InputFile, Source, natural_order, quoted
+
+_PATH = (str, os.PathLike)
+
+
+def prepare(task: str, source: Any, keywords: Mapping[str, Any]) -> tuple[Source, Options]:
+    options = parse_options(task, keywords)
+    if isinstance(source, (*_PATH, InputFile)):
+        source = [source]
+    if isinstance(source, HaloGraphs) or (isinstance(source, Mapping) and "halos" in source):
+        return _halo_graphs(source), options
+    if hasattr(source, "__next__"):
+        source = list(source)
+    if isinstance(source, list | tuple) and all(isinstance(s, (*_PATH, InputFile)) for s in source):
+        return _files(source), options
+
+    from tepid.frames import arrow_table
+
+    return arrow_table(source, options)
+
+
+def parse_options(task: str, keywords: Mapping[str, Any]) -> Options:
+    if task not in get_args(Task):
+        message = f"There is no task {quoted(task)}. Choose from: {', '.join(get_args(Task))}."
+        raise InputError("unknown_task", message)
+    if unknown := [name for name in keywords if name not in Options.model_fields]:
+        close = get_close_matches(unknown[0].lower(), Options.model_fields, 1, cutoff=0.5)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise InputError(
+            "invalid_option",
+            f"There is no option {quoted(unknown[0])}.{hint} "
+            f"Choose from: {', '.join(Options.model_fields)}.",
+        )
+    given = {name: value for name, value in keywords.items() if value is not None}
+    for name in ("columns", "units"):
+        if isinstance(given.get(name), Mapping):
+            given[name] = ",".join(f"{left}={right}" for left, right in given[name].items())
+    try:
+        return Options(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = f"{problem['loc'][0]} cannot be {quoted(problem['input'])}. {problem['msg']}."
+        raise InputError("invalid_option", message) from None
+
+
+def _halo_graphs(graphs: Mapping[str, Any] | HaloGraphs) -> HaloGraphs:
+    try:
+        return HaloGraphs.model_validate(graphs)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise InputError(
+            "invalid_halos",
+            f"The halo graphs are not valid at {quoted('.'.join(map(str, problem['loc'])))}: "
+            f"{problem['msg']}. The form is "
+            '{"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}.',
+        ) from None
+
+
+def _files(given: Sequence[Any]) -> Source:
+    if not given:
+        raise InputError("empty_input", "There is no catalog file.")
+    paths = [Path(one.path if isinstance(one, InputFile) else one).expanduser() for one in given]
+    files = [InputFile(path, path.name) for path in paths]
+    if len(paths) == 1 and paths[0].is_dir():
+        return _folder(paths[0])
+    for path in paths:
+        if not path.is_file() or not os.access(path, os.R_OK):
+            problem = "is not a file that you can read" if path.exists() else "does not exist"
+            raise InputError(
+                "unreadable_file",
+                f"{quoted(path)} {problem}. Give a catalog's file, its chunks, or their folder.",
+            )
+    if len(paths) == 1 and paths[0].suffix.lower() == ".json":
+        from tepid_core.readers.graphs import load_graphs
+        from tepid_core.readers.layout import UNLIMITED
+
+        return load_graphs(files[0], UNLIMITED)
+    return files
+
+
+def _folder(folder: Path) -> Source:
+    """A simulation's folder as suites lay it out, or else the HDF5 files right inside it."""
+    from tepid_core.readers.layout import simulations
+
+    found: Mapping[str, Source] = {}
+    with suppress(InputError):
+        found = simulations(folder)
+    if len(found) > 1:
+        raise InputError(
+            "several_simulations",
+            f"{quoted(folder)} holds {len(found):,} simulations. Give the folder of one, or answer "
+            "for each with `tepid infer --suite`.",
+        )
+    if found:
+        return next(iter(found.values()))
+    names = sorted((p.name for p in folder.glob("[!.]*.h*5") if p.is_file()), key=natural_order)
+    if not names:
+        raise InputError(
+            "empty_input",
+            f"{quoted(folder)} holds no HDF5 file. Give a folder of chunks, or a table's own path.",
+        )
+    return [InputFile(folder / name, name) for name in names]

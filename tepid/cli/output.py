@@ -1,0 +1,31 @@
+"""What `tepid infer` writes besides its table."""
+
+from pathlib import Path
+
+from tepid.results import TABLE_SUFFIXES, Result, check_target
+from tepid_core.errors import InputError
+from tepid_core.readers.source import quoted
+
+EACH = "{}"
+
+
+def check_targets(targets: list[Path], inputs: list[Path], for_suite: bool) -> None:
+    """Before the work starts, so that none is lost to a mistyped path."""
+    for target in map(check_target, targets):
+        if target.exists() and any(p.exists() and target.samefile(p) for p in inputs):
+            message = f"--save {quoted(target)} would overwrite the input. Choose another name."
+            raise InputError("invalid_option", message)
+        if for_suite and EACH not in target.name and target.suffix.lower() not in TABLE_SUFFIXES:
+            raise InputError(
+                "invalid_option",
+                "A suite's table is saved as .csv or .parquet. For a file of each simulation, put "
+                f"{EACH} in the name, as in --save '{EACH}{target.suffix}'.",
+            )
+
+
+def as_json(result: Result) -> str:
+    """The API's `result`. Where the answers are only in the rows, those come along."""
+    text = result.model_dump_json()
+    if result.posteriors or result.manifold or result.rows is None:
+        return text
+    return f'{text[:-1]},"rows":{result.rows.to_json(orient="records", double_precision=15)}}}'

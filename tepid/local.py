@@ -1,0 +1,25 @@
+"""Inference in this process."""
+
+from typing import Any
+
+from tepid.arguments import prepare
+from tepid.results import Result
+from tepid_core.options import Task
+
+
+def infer(task: Task, source: Any, **options: Any) -> Result:
+    """Answer `task` ("wdm", "cosmology" or "manifold") for one catalog.
+
+    `source` is a path, a list of chunks or their folder, a pandas or astropy table, a dict of
+    arrays, or halo graphs. The options are those of `tepid infer --help`, such as
+    `physics="tng"`, `per="halo"` and `seed=1`; `columns` and `units` may be dicts.
+    """
+    catalog, parsed = prepare(task, source, options)
+
+    # Only now, so that a mistyped argument does not wait for torch.
+    from models_store import ModelStore
+    from tepid_core import inference
+    from tepid_core.settings import Settings
+
+    settings = Settings()
+    return Result.of(inference.infer(task, catalog, parsed, ModelStore(settings.home), settings))

@@ -1,0 +1,138 @@
+"""A result as Python users hold it: the API's fields, with arrays, a table and a figure."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator, PrivateAttr
+
+from tepid import summary
+from tepid_core import result as plain
+from tepid_core.catalog import Array
+from tepid_core.errors import InputError
+from tepid_core.readers.source import quoted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+TABLE_SUFFIXES = (".csv", ".parquet")
+SUFFIXES = (*TABLE_SUFFIXES, ".npz", ".png", ".pdf", ".json")
+Samples = Annotated[
+    Array, PlainValidator(lambda values: np.array(values)), PlainSerializer(np.ndarray.tolist)
+]
+
+
+class Posterior(plain.Posterior):
+    samples: Samples  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, plain.Posterior) and self.model_dump() == other.model_dump()
+
+    def __repr_args__(self) -> Any:
+        shown = self.model_dump(exclude={"samples", "density"}, exclude_none=True)
+        return [*shown.items(), ("samples", self.samples.shape)]
+
+
+class Result(plain.Result):
+    posteriors: dict[str, Posterior] | None = None  # type: ignore[assignment]
+    job_id: str | None = None
+    _rows: dict[str, Array] | None = PrivateAttr(None)
+    _samples: dict[str, Array] = PrivateAttr({})
+
+    @classmethod
+    def of(cls, answer: plain.Answer, job_id: str | None = None) -> Self:
+        result = cls(**answer.result.model_dump(), job_id=job_id)
+        result._rows, result._samples = answer.rows, answer.samples
+        return result
+
+    @property
+    def samples(self) -> dict[str, Array]:
+        """By parameter: (samples,) for a single answer, else (rows, samples) beside `id`."""
+        found = {name: posterior.samples for name, posterior in (self.posteriors or {}).items()}
+        return {name: values for name, values in found.items() if len(values)} or self._samples
+
+    @cached_property
+    def rows(self) -> "DataFrame | None":
+        """A row for each halo or galaxy. A whole catalog's answer has none."""
+        from pandas import DataFrame
+
+        return None if self._rows is None else DataFrame(self._rows, copy=False)
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure, which a notebook shows. `save("answer.pdf")` writes it."""
+        from tepid_core.plots.results import result_figure
+        from tepid_core.plots.style import save
+
+        figure = result_figure(self, self._rows)
+        # A notebook shows a figure unasked only once pyplot has been used.
+        figure._repr_png_ = lambda: save(figure, "png", 110)  # type: ignore[attr-defined]
+        return figure
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """By suffix: rows (.csv, .parquet), samples (.npz), figure (.png, .pdf) or result (.json).
+
+        A whole catalog's answer is one row.
+        """
+        path = check_target(Path(path).expanduser())
+        if (suffix := path.suffix.lower()) in TABLE_SUFFIXES:
+            write_table(self._rows or [summary.record(self)], path)
+        elif suffix == ".json":
+            path.write_text(self.model_dump_json(), "utf-8")
+        elif suffix != ".npz":
+            from tepid_core.plots.results import render
+
+            path.write_bytes(render(self, self._rows, "png" if suffix == ".png" else "pdf"))
+        elif self.samples:
+            with path.open("wb") as file:
+                np.savez(file, allow_pickle=False, **self.samples)
+        else:
+            message = "This answer has no samples to save. Ask for some with the samples option."
+            raise InputError("no_samples", message)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Result) and _same(self, other)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self, self._rows)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self, self._rows)
+
+
+def _same(one: Result, other: Result) -> bool:
+    """The same answer, whichever job gave it."""
+    pairs = (one._rows or {}, other._rows or {}), (one.samples, other.samples)
+    return one.model_dump(exclude={"job_id"}) == other.model_dump(exclude={"job_id"}) and all(
+        a.keys() == b.keys() and all(np.array_equal(a[k], b[k], equal_nan=True) for k in a)
+        for a, b in pairs
+    )
+
+
+def check_target(path: Path) -> Path:
+    if path.suffix.lower() not in SUFFIXES:
+        message = f"{quoted(path)} names no format. End it in one of {', '.join(SUFFIXES)}."
+        raise InputError("invalid_option", message)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        message = f"{quoted(path)} cannot be written. Name a file in a folder of yours that exists."
+        raise InputError("invalid_option", message)
+    return path
+
+
+def write_table(data: Mapping[str, Array] | list[dict[str, Any]], path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    if isinstance(data, list):
+        names = dict.fromkeys(name for record in data for name in record)
+        table = pa.table({name: [record.get(name) for record in data] for name in names})
+    else:
+        table = pa.table({name: pa.array(v, from_pandas=True) for name, v in data.items()})
+    write = pyarrow.csv.write_csv if path.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+    write(table, path)

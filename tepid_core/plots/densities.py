@@ -1,0 +1,157 @@
+"""A single answer: its densities, and their joint contours."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tepid_core.catalog import Array
+from tepid_core.parameters import parameter
+from tepid_core.plots.captions import half_width, only_a_limit, rounded
+from tepid_core.plots.style import COLOURS, GUIDE, axis_label, panels, styled
+from tepid_core.result import Posterior
+
+FEWEST_FOR_CONTOURS = 200
+_GRID = 60
+
+
+def draw_density(
+    axes: Axes,
+    name: str,
+    posterior: Posterior,
+    colour: str = COLOURS[0],
+    label: str | None = None,
+    intervals: bool = True,
+) -> None:
+    """One posterior's density, shaded over its central 68% and 95%. Several can share axes."""
+    x, y = np.array(posterior.density.x), np.array(posterior.density.y)
+    axes.plot(x, y, color=colour, lw=1.4, label=label)
+    if intervals and (percentiles := posterior.percentiles):
+        for low, high in (("2.5", "97.5"), ("16", "84")):
+            inside = np.linspace(percentiles[low], percentiles[high], 200)
+            axes.fill_between(inside, np.interp(inside, x, y), color=colour, alpha=0.18, lw=0)
+        axes.vlines(percentiles["50"], 0, np.interp(percentiles["50"], x, y), color=colour, lw=1)
+    axes.set(xlabel=axis_label(name), ylabel="posterior density")
+    axes.set_ylim(0, 1.08 * axes.dataLim.y1)
+
+
+def draw_limits(axes: Axes, limit: float, prior_limit: float) -> None:
+    axes.axvline(limit, color=COLOURS[1], lw=1.2, ls="--", label="95% limit")
+    axes.axvline(prior_limit, color=GUIDE, lw=1.2, ls=":", label="the prior's own")
+
+
+def posterior_figure(posteriors: Mapping[str, Posterior]) -> Figure:
+    names = [name for name in posteriors if name != "mass"]
+    if len(names) > 1:
+        return _corner(posteriors, names)
+    figure, all_axes = panels(len(posteriors))
+    for axes, name in zip(all_axes, posteriors, strict=True):
+        _draw_marginal(axes, posteriors, name)
+    return figure
+
+
+def _draw_marginal(axes: Axes, posteriors: Mapping[str, Posterior], name: str) -> None:
+    posterior, limit_only = posteriors[name], only_a_limit(posteriors, name)
+    # A formula at its floor has a limit, but no posterior.
+    if posterior.percentiles:
+        draw_density(axes, name, posterior, intervals=not limit_only)
+    else:
+        axes.set(xlabel=axis_label(name), yticks=[])
+    axes.set_xlim(_span(posterior))
+    title = _median(name, posterior) if not limit_only else parameter(name).label
+    mass = posteriors.get("mass") if name in ("mass", "inverse_mass") else None
+    if mass and mass.lower_limit_95 and mass.prior_lower_limit_95:
+        limits = np.array([mass.lower_limit_95, mass.prior_lower_limit_95])
+        limits = limits if name == "mass" else 1 / limits
+        draw_limits(axes, *limits)
+        low, high = posterior.prior_range
+        high = high if limit_only or name != "mass" else max(_span(posterior)[1], limits.max())
+        axes.set_xlim(low, high)
+        axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
+        axes.axvspan(limits[0], low if name == "mass" else high, color=COLOURS[1], alpha=0.06, lw=0)
+        bound = f"${'>' if name == 'mass' else '<'}$ {{:.3g}} {posterior.unit}"
+        labels = [f"95% limit {bound}", f"prior alone {bound}"]
+        lines = axes.get_lines()[-2:]
+        axes.legend(lines, map(str.format, labels, limits), fontsize=8, edgecolor="none")
+        title += f" {bound.format(limits[0])} (95%)" if limit_only else ""
+    axes.set_title(title, fontsize=10)
+
+
+def _median(name: str, posterior: Posterior) -> str:
+    low, median, high = (posterior.percentiles[level] for level in ("16", "50", "84"))
+    shown = rounded([median, high - median, median - low], half_width(posterior.percentiles))
+    value = "{}^{{+{}}}_{{-{}}}".format(*shown)
+    return f"{parameter(name).label} = ${value}$ {posterior.unit}".strip()
+
+
+def _span(posterior: Posterior) -> tuple[float, float]:
+    low, high = posterior.prior_range
+    if not (percentiles := posterior.percentiles):
+        return low, high
+    margin = (percentiles["97.5"] - percentiles["2.5"]) / 2
+    return max(low, percentiles["2.5"] - margin), min(high, percentiles["97.5"] + margin)
+
+
+def _corner(posteriors: Mapping[str, Posterior], names: list[str]) -> Figure:
+    count = len(names)
+    side = 1.4 + 1.6 * count
+    figure = Figure(figsize=(side, side))
+    # Margins in inches. An automatic layout would part the rows to make room for their titles.
+    near, far = 0.75 / side, 1 - 0.65 / side
+    grid = figure.add_gridspec(
+        count, count, left=near, bottom=near, right=far, top=far, wspace=0.06, hspace=0.06
+    )
+    for row, name in enumerate(names):
+        diagonal = styled(figure.add_subplot(grid[row, row]))
+        _draw_marginal(diagonal, posteriors, name)
+        diagonal.set(yticks=[], ylabel="")
+        for column, other in enumerate(names[:row]):
+            axes = styled(figure.add_subplot(grid[row, column]))
+            key = _draw_joint(axes, posteriors[other], posteriors[name])
+            axes.set(xlabel=axis_label(other), ylabel=axis_label(name))
+            axes.set(xlim=figure.axes[column * (column + 1) // 2].get_xlim())
+            axes.set(ylim=diagonal.get_xlim())
+            axes.yaxis.set_major_locator(MaxNLocator(4, prune="both"))
+    for axes in figure.axes:
+        axes.xaxis.set_major_locator(MaxNLocator(4, prune="both"))
+        axes.label_outer()
+    figure.text(far, far, key, ha="right", va="top", fontsize=8, color=GUIDE)
+    return figure
+
+
+def _draw_joint(axes: Axes, across: Posterior, up: Posterior) -> str:
+    """Returns the key. Marginals do not tell the correlation, so no contours come from them."""
+    x, y = np.array(across.samples), np.array(up.samples)
+    if len(x) >= FEWEST_FOR_CONTOURS:
+        grid_x, grid_y, density = _smoothed(x, y, _span(across), _span(up))
+        # Levels from the samples themselves, so that smoothing does not widen the regions.
+        at_samples = density[_nearest(grid_y, y), _nearest(grid_x, x)]
+        levels = np.unique([*np.quantile(at_samples, [0.05, 0.32]), 2 * density.max()])
+        shades = [(COLOURS[0], 0.18), (COLOURS[0], 0.4)]
+        axes.contourf(grid_x, grid_y, density, levels, colors=shades)
+        axes.contour(grid_x, grid_y, density, levels[:-1], colors=COLOURS[0], linewidths=0.8)
+        return f"68% and 95% regions,\nfrom {len(x):,} samples"
+    axes.plot(x, y, ".", ms=2, alpha=0.5)
+    p, q = across.percentiles, up.percentiles
+    for low, high, width in (("2.5", "97.5", 0.8), ("16", "84", 2.2)):
+        axes.hlines(q["50"], p[low], p[high], color=COLOURS[0], lw=width)
+        axes.vlines(p["50"], q[low], q[high], color=COLOURS[0], lw=width)
+    return f"68% and 95% intervals.\nContours need {FEWEST_FOR_CONTOURS} samples."
+
+
+def _nearest(grid: Array, values: Array) -> Array:
+    return np.interp(values, grid, np.arange(len(grid))).round().astype(int)
+
+
+def _smoothed(
+    x: Array, y: Array, across: tuple[float, float], up: tuple[float, float]
+) -> tuple[Array, Array, Array]:
+    """A kernel estimate shaped like the cloud, which keeps a thin degeneracy thin."""
+    from scipy.stats import gaussian_kde
+
+    grid_x, grid_y = np.linspace(*across, _GRID), np.linspace(*up, _GRID)
+    points = np.reshape(np.meshgrid(grid_x, grid_y), (2, -1))
+    density = gaussian_kde(np.stack([x, y])[:, :3000], 0.45)(points)
+    return grid_x, grid_y, density.reshape(_GRID, _GRID)

@@ -1,0 +1,68 @@
+"""The figure of a result, fit for a paper."""
+
+import threading
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from tepid_core.catalog import Array
+from tepid_core.plots.captions import warnings
+from tepid_core.plots.densities import posterior_figure
+from tepid_core.plots.rows import rows_figure
+from tepid_core.plots.scores import draw_errors_by_width
+from tepid_core.plots.style import COLOURS, GUIDE, panels, save
+from tepid_core.properties import PROPERTIES
+from tepid_core.result import Manifold, Result
+
+# Matplotlib shares one parser of mathematics between all its figures.
+_drawing = threading.Lock()
+
+
+def render(
+    result: Result, rows: Mapping[str, Array] | None, format: Literal["png", "pdf"]
+) -> bytes:
+    with _drawing:
+        return save(result_figure(result, rows), format)
+
+
+def result_figure(result: Result, rows: Mapping[str, Array] | None = None) -> Figure:
+    """`rows` is needed only where there is a posterior for each of several halos or galaxies."""
+    if result.manifold:
+        figure = _manifold_figure(result.manifold, result.answers)
+    elif result.posteriors:
+        figure = posterior_figure(result.posteriors)
+    else:
+        figure = rows_figure(rows or {}, result.per)
+    model = result.model
+    credit = f"{model.name}:{model.version} ({model.physics} physics)"
+    credit += f", {result.prior.replace('_', ' ')} prior" if result.prior else ""
+    figure.supxlabel(credit, x=0.99, ha="right", fontsize=7, color=GUIDE, parse_math=False)
+    if found := warnings(result):
+        figure.suptitle("\n".join(found), fontsize=8, color=COLOURS[1])
+    return figure
+
+
+def _manifold_figure(manifold: Manifold, galaxies: int) -> Figure:
+    figure, (by_width, by_property) = panels(2)
+    curves = {
+        f"these {galaxies:,} galaxies": manifold.mse_by_width,
+        "the model's held-out galaxies": manifold.reference_mse_by_width,
+    }
+    draw_errors_by_width(by_width, curves)
+    by_width.axvline(manifold.k, color=GUIDE, lw=0.8, ls=":", zorder=0)
+    by_width.set_title(f"median RMSE {manifold.rmse_median:.3g} at $k = {manifold.k}$", fontsize=10)
+
+    names = list(manifold.residual_mean)
+    mean = np.array([manifold.residual_mean[name] for name in names])
+    rms = np.array([manifold.residual_rms[name] for name in names])
+    scatter = np.sqrt(np.maximum(rms**2 - mean**2, 0))
+    by_property.axvline(0, color=GUIDE, lw=0.8)
+    by_property.errorbar(mean, range(len(names)), xerr=scatter, fmt="o", ms=3, lw=0.8)
+    labels = [PROPERTIES[name].label if name in PROPERTIES else name for name in names]
+    by_property.set_yticks(range(len(names)), labels, fontsize=8)
+    by_property.invert_yaxis()
+    by_property.set_xlabel(r"input $-$ reconstruction [$\sigma$]")
+    by_property.set_title("mean and scatter of the residuals", fontsize=10)
+    return figure
