@@ -98,7 +98,9 @@ def _catalog_folders(root: Path) -> dict[str, list[Path]]:
     # A sibling such as box_7 that lacks a catalog is a missing simulation, to be listed.
     families = {(folder.parent, folder.name.partition("_")[0]) for folder in found}
     for folder in folders:
-        if (folder.parent, folder.name.partition("_")[0]) in families:
+        if (folder.parent, folder.name.partition("_")[0]) in families and folder.name[
+            -1:
+        ].isdigit():
             found.setdefault(folder, [])
     named: dict[str, Path] = {}
     for folder in sorted(found):

@@ -68,6 +68,7 @@ def parquet_table(file: InputFile, limits: Limits) -> Table:
             # Text stays a dictionary, or one long value repeated in every row would fill memory.
             with pq.ParquetFile(file.path, read_dictionary=names, pre_buffer=False) as parquet:
                 for batch in parquet.iter_batches(_BLOCK_ROWS, columns=list(dict.fromkeys(names))):
+                    batch.validate(full=True)
                     yield [batch[name] for name in names]
 
     return Table(titles, blocks)
