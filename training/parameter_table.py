@@ -1,6 +1,7 @@
 """Read a suite's parameter table, and match its rows to simulations without ever guessing."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from tepid_core.readers.text import (
 )
 
 _NAME_TITLES = ("name", "simulation", "sim", "box", "run")
+_INDEX_TITLES = ("", "id", "index", "number", "simid", "boxid", "runid")
 # A folded title: Tepid's name, and the fiducial value to divide by.
 _TITLES: dict[str, tuple[str, float]] = {
     **{folded(name): (name, 1) for name in PARAMETERS},
@@ -62,7 +64,7 @@ class ParameterTable:
         one_family = len(numbered) == len(simulations) and None not in numbered
         one_family &= len({name.rstrip("0123456789") for name in simulations}) == 1
         if self.names is None:
-            if not one_family or numbered.keys() != set(self.numbers):
+            if not one_family or Counter(numbered.keys()) != Counter(self.numbers):
                 raise self._unaligned(len(simulations))
             return {numbered[number]: row for row, number in enumerate(self.numbers)}
         names = self.names
@@ -81,12 +83,13 @@ class ParameterTable:
         return rows
 
     def _unaligned(self, found: int) -> InputError:
-        rows = len(self.numbers)
-        numbering = "0 to 1023 without the 17 corrupt zooms" if self.numbers == _ZOOMS else ""
+        rows, numbering = len(self.numbers), f"{min(self.numbers)} to {max(self.numbers)}"
+        if self.numbers == _ZOOMS:
+            numbering += " without the 17 corrupt zooms"
         return _fault(
             self.file,
             f"has {rows:,} rows and no names, so it fits only the simulations numbered "
-            f"{numbering or f'0 to {rows - 1}'}, and the {found:,} here are not those. Add a "
+            f"{numbering}, and the {found:,} here are not those. Add a "
             "first column, Name, with each simulation's name.",
         )
 
@@ -113,9 +116,16 @@ def read_parameters(path: Path, columns: Sequence[str] | None = None) -> Paramet
     if names is None and not _NUMBER.fullmatch(_texts(table[0][:1])[0]):
         names = _texts(table[0])
     _check_masses(values, path.name)
-    rows = len(table[0])
-    zooms = heading.titles == _ZOOM_TITLES and rows == len(_ZOOMS)
-    return ParameterTable(path.name, values, names, _ZOOMS if zooms else list(range(rows)))
+    return ParameterTable(path.name, values, names, _numbers(heading.titles, table[0]))
+
+
+def _numbers(titles: list[str], first_column: pa.Array) -> list[int]:
+    """An index column keeps the order of a sorted table, but is too weak a sign to be names."""
+    index = _texts(first_column)
+    if folded(titles[0]) in _INDEX_TITLES and all(map(str.isdecimal, index)):
+        return [int(number) for number in index]
+    zooms = titles == _ZOOM_TITLES and len(index) == len(_ZOOMS)
+    return _ZOOMS if zooms else list(range(len(index)))
 
 
 def find_parameters(

@@ -251,3 +251,12 @@ def test_a_wrong_parameter_table_is_told_why(tmp_path, content, cause):
     (tmp_path / "table").write_text(content)
     with pytest.raises(InputError, match=cause):
         read_parameters(tmp_path / "table").rows(["a"])
+
+
+def test_a_sorted_table_is_matched_by_its_index(tmp_path):
+    frame = pd.DataFrame({"omega_m": [0.4, 0.2, 0.3]}).sort_values("omega_m")
+    frame.to_csv(tmp_path / "table")
+    table = read_parameters(tmp_path / "table")
+    assert table.values["omega_m"][table.rows(names("box_", range(3)))["box_0"]] == 0.4
+    with pytest.raises(InputError, match="no names"):
+        table.rows(names("box_", range(4)))
