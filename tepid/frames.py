@@ -17,18 +17,17 @@ def arrow_table(source: Any, options: Options) -> tuple[pa.Table, Options]:
     """The columns' own units go into the options, unless those state them already."""
     columns, naming = _columns(source), Naming(options)
     titles = [title for title, _ in columns]
-    # Where a title is repeated, the reader decides whether that matters to the model.
-    kept = [column for column in columns if column[0].strip().lower() in naming.expected]
-    naming.locate(titles, ())
-    if not naming.present(titles) & PROPERTIES.keys():
+    places = naming.locate(titles, COLUMNS)
+    if not places.keys() & PROPERTIES.keys():
         # The reader's refusal lists the titles, and needs no rows.
         return pa.table(dict.fromkeys(titles, pa.array([], pa.float32()))), options
 
     units = [options.units] if options.units else []
-    with_units = {title: values for title, values in kept if getattr(values, "unit", None)}
-    for name, place in naming.locate([*with_units], COLUMNS).items() if with_units else ():
-        if name in PROPERTIES and name not in naming.units:
-            units.append(f"{name}={_unit(name, [*with_units.values()][place].unit)}")
+    for name, place in places.items():
+        unit = getattr(columns[place][1], "unit", None)
+        if name in PROPERTIES and name not in naming.units and unit is not None and str(unit):
+            units.append(f"{name}={_unit(name, unit)}")
+    kept = [columns[place] for place in sorted({*places.values()})]
     arrays = [_array(*column) for column in kept]
     for (title, _), array in zip(kept, arrays, strict=True):
         if len(array) != len(arrays[0]):

@@ -57,7 +57,7 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
         flag = typer.Option(
             f"--{name.replace('_', '-')}", help=field.description, rich_help_panel="The request"
         )
-        kind, typed = inspect.Parameter.KEYWORD_ONLY, Annotated[field.annotation, flag]  # type: ignore[name-defined]
+        kind, typed = inspect.Parameter.KEYWORD_ONLY, Annotated[field.annotation, flag]
         parameters.append(inspect.Parameter(name, kind, default=field.default, annotation=typed))
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return command

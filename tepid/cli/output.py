@@ -12,10 +12,13 @@ EACH = "{}"
 def check_targets(targets: list[Path], inputs: list[Path], for_suite: bool) -> None:
     """Before the work starts, so that none is lost to a mistyped path."""
     for target in map(check_target, targets):
-        if target.exists() and any(p.exists() and target.samefile(p) for p in inputs):
-            message = f"--save {quoted(target)} would overwrite the input. Choose another name."
+        is_table = target.suffix.lower() in TABLE_SUFFIXES
+        # Any table in a folder that is given may be part of the input.
+        places = [target, target.parent] if is_table else [target]
+        if target.exists() and any(i.exists() and i.samefile(p) for i in inputs for p in places):
+            message = f"--save {quoted(target)} could overwrite input. Choose another name."
             raise InputError("invalid_option", message)
-        if for_suite and EACH not in target.name and target.suffix.lower() not in TABLE_SUFFIXES:
+        if for_suite and EACH not in target.name and not is_table:
             raise InputError(
                 "invalid_option",
                 "A suite's table is saved as .csv or .parquet. For a file of each simulation, put "

@@ -63,8 +63,8 @@ def report(outcomes: Outcomes, targets: list[Path], as_json: bool) -> int:
         for warning in dict.fromkeys(w for _, said in answers.values() for w in said):
             print(warning)
     for target in (target for target in targets if EACH not in target.name):
-        told = [{"error": e and e.code, "message": e and e.message} for e in problems]
-        write_table(list(map(dict.__or__, records, told)), target)
+        columns = [{"error": e and e.code, "message": e and e.message} for e in problems]
+        write_table(list(map(dict.__or__, records, columns)), target)
 
     by_message: dict[str, list[str]] = {}
     for name, error in errors.items():
