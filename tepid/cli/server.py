@@ -70,6 +70,8 @@ def worker(
 
     # torch, BLAS and Arrow each read this as they load, and would otherwise each take every core.
     os.environ.setdefault("OMP_NUM_THREADS", str(_threads_each(settings.worker_processes)))
+    # Should a library ask for CUDA as it loads, this way of asking leaves it usable after a fork.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     from worker.pool import Pool
 
     signals: list[object] = []

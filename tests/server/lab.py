@@ -102,7 +102,7 @@ class Lab:
             [need("postgres"), "--single", "-D", data, "postgres"], input=create, **quietly
         )
         with (data / "postgresql.conf").open("a") as configuration:
-            print("unix_socket_directories = ''", file=configuration)
+            print("unix_socket_directories = ''", "fsync = off", sep="\n", file=configuration)
         return self.start("postgres", {"PGDATA": data}, **account)
 
     def settings(self):

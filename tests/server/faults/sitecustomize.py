@@ -1,6 +1,7 @@
 """With this folder on PYTHONPATH, the name of an uploaded file makes the worker misbehave.
 
 Any other name, and a fault that the job survives, goes on to the real inference.
+SIGUSR1 makes `tepid serve` list the modules that its API has imported.
 """
 
 import ctypes
@@ -54,3 +55,7 @@ if "worker" in sys.orig_argv and "--check" not in sys.orig_argv:
         return real(task, source, options, store, settings)
 
     inference.infer = infer
+
+if "serve" in sys.orig_argv:
+    modules = Path(os.environ["TEPID_HOME"], "modules.txt")
+    signal.signal(signal.SIGUSR1, lambda *_: modules.write_text(" ".join([*sys.modules, "END"])))
