@@ -1,3 +1,147 @@
+"""`tepid tune`, `study` and `formulas`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from tepid.cli.models import open_store
+from tepid.cli.tables import print_table
+from tepid.cli.train import (
+    Changes,
+    ParametersPath,
+    Promote,
+    RecipeName,
+    SuitePath,
+    announce,
+    read_recipe,
+)
+from tepid_core.errors import InputError
+
 app = typer.Typer()
+Out = Annotated[Path, typer.Option(help="The folder to write to.", file_okay=False)]
+
+
+@app.command()
+def tune(
+    recipe: RecipeName,
+    suite: SuitePath = None,
+    parameters: ParametersPath = None,
+    changes: Changes = None,
+    trials: Annotated[int, typer.Option(min=1, help="In all, over every process.")] = 50,
+    database: Annotated[
+        str | None, typer.Option(help="A PostgreSQL URL, in place of TEPID_DATABASE_URL.")
+    ] = None,
+    promote: Promote = False,
+) -> None:
+    """Search a recipe's hyperparameters, and publish the best. Run it again to resume or join."""
+    chosen = read_recipe(recipe, suite, parameters, changes)
+    if database and not database.startswith(("postgresql://", "postgresql+psycopg://")):
+        raise InputError("invalid_option", "--database is postgresql://USER@HOST/NAME.")
+
+    from tepid_core.settings import Settings
+    from training.recipe_files import parse_setting
+    from training.splits import recipe_suite, split
+    from training.tune import Search
+
+    # The lab's password is for the lab's database only.
+    settings = (
+        Settings(database_url=database, database_password_file=None) if database else Settings()
+    )
+    fixed = dict(map(parse_setting, changes or []))
+    search = Search(chosen, split(recipe_suite(chosen), chosen.data), settings, fixed)
+    search.run(trials)
+    best = search.study.best_trial
+    print(f"The best is trial {best.number}, with a validation loss of {best.value:.4f}.")
+    if isinstance(published := search.publish(open_store()), str):
+        print(f"It is already published as {published}.")
+        if promote:
+            open_store().promote(open_store().resolve(published))
+    else:
+        announce(published, promote)
+
+
+@app.command()
+def study(
+    suite: Annotated[Path, typer.Option(help="The folder of simulations.", exists=True)],
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[STUDY]...", help="By default, all that apply.")
+    ] = None,
+    parameters: ParametersPath = None,
+    cv: Annotated[Path | None, typer.Option(help="A set of one cosmology.", exists=True)] = None,
+    one_p: Annotated[
+        Path | None, typer.Option(help="A set that varies one parameter at a time.", exists=True)
+    ] = None,
+    one_p_parameters: ParametersPath = None,
+    model: Annotated[
+        str | None, typer.Option(help="A published manifold model, in place of the CV set's.")
+    ] = None,
+    changes: Changes = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Tepid's networks, briefly trained, not the papers'.")
+    ] = False,
+    trials: Annotated[int, typer.Option(min=0, help="Tune each model with this many.")] = 0,
+    out: Out = Path("studies"),
+) -> None:
+    """Repeat the papers' studies on a suite, and write one report. Run it again to resume."""
+    from tepid_core.settings import Settings
+    from training.recipe_files import load_recipe, parse_setting
+    from training.studies.bench import Bench, design_of
+    from training.studies.report import cell, write_report
+    from training.suites import load_suite
+
+    overrides = dict(map(parse_setting, changes or []))
+    columns = load_recipe("dreams-moments", overrides).data.parameter_columns
+    card = open_store().resolve(model) if model else None
+    if card and card.task != "manifold":
+        raise InputError("wrong_task", f"--model takes a manifold model, and {card.name} is not.")
+    main = load_suite(suite, parameters, parameter_columns=columns)
+    suites = {design_of(main): main}
+    if cv:
+        suites["cv"] = load_suite(cv, labelled=False)
+    if one_p:
+        suites["1p"] = load_suite(one_p, one_p_parameters)
+        if design_of(suites["1p"]) != "1p":
+            raise InputError("invalid_option", f"{one_p} does not vary one parameter at a time.")
+    folder = str(suite) if "lh" in suites else None
+    bench = Bench(suites, Settings(), overrides, quick, trials, card, folder)
+    outcomes = write_report(bench, names or [], out)
+    findings = {name: found for name, found in outcomes.items() if not isinstance(found, str)}
+    if not findings:
+        raise InputError("unsupported", "No study could run, for the reasons above.")
+    for name, found in findings.items():
+        print(f"\n{name}: {found.note}")
+        print_table([*found.table[0]], [[*map(cell, row.values())] for row in found.table])
+    print(f"\nWrote {out / 'report.html'}.")
+
+
+@app.command()
+def formulas(
+    recipe: RecipeName,
+    suite: SuitePath = None,
+    parameters: ParametersPath = None,
+    changes: Changes = None,
+    statistic: Annotated[
+        list[str] | None, typer.Option(help="An input. By default, Mg.zeros and Mg.mean.")
+    ] = None,
+    generations: Annotated[int, typer.Option(min=1)] = 300,
+    max_size: Annotated[int, typer.Option(min=7, max=100)] = 30,
+    out: Out = Path("formulas"),
+) -> None:
+    """Find formulas for a recipe's target by symbolic regression, each ready to publish."""
+    chosen = read_recipe(recipe, suite, parameters, changes)
+    if any(out.glob("formula-*.toml")):
+        raise InputError("already_exists", f"{out} already holds formulas. Choose another --out.")
+    out.mkdir(parents=True, exist_ok=True)
+
+    from training.splits import recipe_suite, split
+    from training.symbolic import find_formulas, write_front
+
+    splits = split(recipe_suite(chosen), chosen.data)
+    front = find_formulas(
+        chosen, splits, statistic or ["Mg.zeros", "Mg.mean"], generations, max_size
+    )
+    if splits.whole[0].header.mock:
+        print("These are fitted to mock boxes: they say nothing about real simulations.")
+    print(write_front(chosen, front, out))
+    print(f"To score one on the test split and publish it: tepid train {out}/formula-SIZE.toml")

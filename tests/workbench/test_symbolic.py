@@ -1,0 +1,94 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.mathtext import MathTextParser
+from pyoperon.sklearn import SymbolicRegressor
+
+from models_store import ModelStore
+from tepid_core.errors import InputError
+from tepid_core.features import Table
+from tepid_core.formula import predict
+from tepid_core.inference import infer
+from tepid_core.options import Options
+from tepid_core.readers.source import InputFile
+from tepid_core.recipe import FormulaInput
+from tepid_core.settings import Settings
+from training.suites import load_suite
+from training.symbolic import latex, pareto_front
+
+INPUTS = {"x0": FormulaInput(statistic="a", mean=5, std=2), "x1": FormulaInput(statistic="b")}
+
+
+def sample(seed, noise):
+    generator = np.random.default_rng(seed)
+    x0, x1 = generator.uniform(-2, 2, (2, 300))
+    truth = np.maximum(0.3 * 1.3 ** (x1 - x0), 0.2) + noise * generator.normal(size=300)
+    return Table(["a", "b"], np.column_stack([5 + 2 * x0, x1])), truth
+
+
+def test_a_known_relation_is_recovered_with_the_scatter_of_the_validation_split():
+    front = pareto_front(INPUTS, sample(0, 0.002), sample(1, 0.02), 40, 20, seed=0)
+    sizes, errors = zip(*((c.size, c.training_rmse) for c in front), strict=True)
+    assert np.all(np.diff(sizes) > 0) and np.all(np.diff(errors) < 0) and sizes[-1] <= 20
+    fresh, truth = sample(2, 0)
+    assert np.abs(predict(front[-1].formula, fresh) - truth).max() < 0.01
+    assert front[-1].formula.scatter == pytest.approx(0.02, rel=0.1)
+
+
+def test_text_that_does_not_give_the_fitted_predictions_is_never_kept(monkeypatch):
+    printed = SymbolicRegressor.get_model_string
+    monkeypatch.setattr(SymbolicRegressor, "get_model_string", lambda *a: f"1.01 * {printed(*a)}")
+    with pytest.raises(InputError, match="No formula"):
+        pareto_front(INPUTS, sample(0, 0), sample(1, 0), 2, 20, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("(x0 - (x1 + 2)) * -3", r"(x_{0} - (x_{1} + 2)) \cdot (-3)"),
+        ("-2 * x0 + 1", r"-2 \cdot x_{0} + 1"),
+        ("(2 * x0) ** (x1 - 1) / 1e-07", r"\frac{(2 \cdot x_{0})^{x_{1} - 1}}{1 \times 10^{-7}}"),
+        ("(x0 ** 2) ** max(x1, 0.5)", r"(x_{0}^{2})^{\max(x_{1}, 0.5)}"),
+    ],
+)
+def test_latex_keeps_the_order_of_operations(expression, expected):
+    assert re.sub(r"\\left|\\right", "", latex(expression)) == expected
+
+
+def test_a_formula_of_the_front_is_published_and_served(tepid, home, mocks, tmp_path):
+    out = tmp_path / "front"
+    command = (
+        "formulas",
+        "dreams-moments",
+        "--suite",
+        mocks / "wdm",
+        "--generations=3",
+        "--out",
+        out,
+    )
+    assert "Mg.zeros" in tepid(*command, "--statistic=Mg.median", status=2)
+    assert "no property Gas" in tepid(*command, "--statistic=Gas.mean", status=2)
+    assert "mock boxes" in tepid(*command)
+    assert "already holds" in tepid(*command, status=2)
+    for formula in re.findall(r"\$.*\$", (out / "front.tex").read_text()):
+        MathTextParser("path").parse(formula)
+
+    size, _, scatter, expression = (out / "front.txt").read_text().splitlines()[3].split(maxsplit=3)
+    tepid("train", out / f"formula-{size}.toml")
+    card = ModelStore(home).resolve("dreams-moments-formula")
+    relation = card.recipe.model.formula
+    assert (relation.expression, card.physics) == (expression, "mock")
+
+    suite = load_suite(mocks / "wdm")
+    gas = [catalog["Mg"] for catalog in suite]
+    statistics = [[np.sum(m == 0), np.log10(m[m > 0]).mean()] for m in gas]
+    predicted = predict(relation, Table(["Mg.zeros", "Mg.mean"], np.array(statistics)))
+    errors = (predicted - suite.parameters["inverse_mass"])[17:20]
+    assert float(scatter) == pytest.approx(np.sqrt(np.mean(errors**2)), rel=2e-3)
+
+    box = np.abs(predicted - 0.309).argmin()
+    path, options = next((mocks / f"wdm/box_{box}").iterdir()), Options(model=card.name)
+    answer = infer("wdm", [InputFile(path, "box")], options, ModelStore(home), Settings())
+    median = answer.result.posteriors["inverse_mass"].percentiles["50"]
+    assert median == pytest.approx(predicted[box], abs=0.01)

@@ -1,0 +1,165 @@
+"""What every study stands on: the suites, the papers' recipes, and runs that are fitted once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from models_store import ModelStore
+from tepid_core.card import Card, Score
+from tepid_core.devices import pick_device
+from tepid_core.errors import InputError
+from tepid_core.model import Model, load_model
+from tepid_core.parameters import PARAMETERS
+from tepid_core.recipe import Recipe
+from tepid_core.settings import Settings
+from training.evaluate import Evaluated, evaluate
+from training.recipe_files import load_recipe, revise
+from training.splits import Splits, split
+from training.suites import Suite
+from training.train import fit
+from training.tune import Search, identity
+
+Row = dict[str, str | float | Score]
+Design = Literal["lh", "cv", "1p"]
+
+_QUICK_BOX = {"ensemble": 4}, {"epochs": 30, "patience": 10}
+_QUICK_HALO = (
+    {"ensemble": 1, "summaries": "moments"},
+    {"epochs": 12, "batch_size": 128, "learning_rate": 3e-3},
+)
+# What a quick run has in place of each recipe's network and training, on top of the defaults.
+QUICK: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "dreams-moments": _QUICK_BOX,
+    "dreams-histograms": _QUICK_BOX,
+    "dreams-gnn": (_QUICK_HALO[0] | {"link_radius": 100}, _QUICK_HALO[1]),
+    "dreams-deepset": _QUICK_HALO,
+    "camels-cv": (
+        {"hidden": 128, "layers": 3},
+        {"epochs": 30, "batch_size": 256, "learning_rate": 3e-3, "weight_decay": 0.01},
+    ),
+    "cosmology-astrid-galaxy": (
+        {"hidden": 128, "layers": 3, "ensemble": 1},
+        {"epochs": 12, "batch_size": 256, "learning_rate": 3e-3},
+    ),
+}
+_INPUTS = {"encoder", "properties", "summaries", "count", "box_statistics", "marginalise"}
+
+
+class UnsupportedError(InputError):
+    """The suites at hand cannot support this study."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("unsupported", reason)
+
+
+@dataclass(frozen=True)
+class Finding:
+    figure: Figure | None
+    table: list[Row]
+    note: str
+
+
+@dataclass(frozen=True)
+class Run:
+    model: Model
+    splits: Splits
+
+    @cached_property
+    def evaluated(self) -> Evaluated:
+        return evaluate(self.model, self.splits.test)
+
+
+@dataclass
+class Bench:
+    suites: Mapping[Design, Suite]
+    settings: Settings
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """The user's, which go into every recipe."""
+    quick: bool = False
+    trials: int = 0
+    fiducial: Card | None = None
+    """A published manifold model, to use in place of one fitted to the CV set."""
+    lh_folder: str | None = None
+    """Where the LH set is, since the CV set is scaled by it."""
+    runs: dict[str, Run] = field(default_factory=dict)
+
+    @property
+    def lh(self) -> Suite:
+        if "lh" not in self.suites:
+            raise UnsupportedError("It needs a suite whose parameters vary together, as --suite.")
+        return self.suites["lh"]
+
+    def recipe(self, name: str, suite: Suite, **model: Any) -> Recipe:
+        """A shipped recipe, made to fit the suite. The study's own `model` settings come last."""
+        recipe = load_recipe(name)
+        fitting: dict[str, Any] = {"prior": {}}
+        if self.quick:
+            network, fitting["training"] = QUICK[name]
+            fitting |= {"model": recipe.model.model_dump(include=_INPUTS) | network}
+        present = [p for p in recipe.model.properties if p in suite[0]]
+        design = recipe.data.model_dump(include={"split", "shuffle", "first", "redshift"})
+        fitting |= {"data": design | {"physics": "study"}, "model.properties": present or ["Mt"]}
+
+        if recipe.task == "manifold":
+            model |= {"targets": (), "known": None}
+        else:
+            wdm = "inverse_mass" in varying(suite) and recipe.task == "wdm"
+            known = "omega_m" if wdm else "omega_b"
+            fitting["task"] = "wdm" if wdm else "cosmology"
+            fitting["model.known"] = known if known in varying(suite) else None
+        # `revise` writes into the tables that it is given.
+        fitting = {key: dict(v) if isinstance(v, dict) else v for key, v in fitting.items()}
+        return revise(
+            recipe, {**fitting, **self.changes} | {f"model.{k}": v for k, v in model.items()}
+        )
+
+    def run(self, recipe: Recipe, suite: Suite, label: str) -> Run:
+        """Fit the recipe, unless any study has done so before on the same data."""
+        key = identity(recipe, suite, version("tepid"), self.trials)
+        if key not in self.runs:
+            store = ModelStore(self.settings.home / "studies")
+            splits = split(_in_box(suite, recipe.data.box_mpc_h), recipe.data)
+            device = pick_device(self.settings.device)
+            if not store.versions(key):
+                print(f"  fitting {label}", flush=True)
+                if self.trials:
+                    search = Search(recipe, splits, self.settings, self.changes)
+                    search.run(self.trials)
+                model = search.best_model() if self.trials else fit(recipe, splits, device).model
+                store.publish(model.card.model_copy(update={"name": key}), model.weights(), {})
+            card = store.resolve(key)
+            self.runs[key] = Run(load_model(card, store.weights(card), device), splits)
+        return self.runs[key]
+
+    def grid(self, recipes: Mapping[str, Recipe]) -> dict[str, Run]:
+        return {label: self.run(recipe, self.lh, label) for label, recipe in recipes.items()}
+
+
+def _in_box(suite: Suite, side: float | None) -> Suite:
+    """A table does not state its box, which halos that cross the edge need."""
+    if suite[0].header.box_mpc_h:
+        return suite
+    cached = [replace(c, header=replace(c.header, box_mpc_h=side)) for c in suite.cached]
+    return replace(suite, cached=cached)
+
+
+def varying(suite: Suite) -> list[str]:
+    names = [name for name in PARAMETERS if name in suite.parameters and name != "mass"]
+    return [name for name in names if np.ptp(suite.parameters[name]) > 0]
+
+
+def departures(suite: Suite) -> np.ndarray:
+    """(simulations, varying parameters): where each differs from the suite's median."""
+    values = np.column_stack([suite.parameters[name] for name in varying(suite)])
+    return ~np.isclose(values, np.median(values, axis=0))
+
+
+def design_of(suite: Suite) -> Design:
+    if not varying(suite):
+        return "cv"
+    return "1p" if len(varying(suite)) > 1 and departures(suite).sum(1).max() == 1 else "lh"

@@ -1,0 +1,207 @@
+"""Figures 4 to 11 of "On the sensitivity of different galaxy properties to warm dark matter"."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tepid_core.model import FlowModel
+from tepid_core.plots.scores import draw_coverage, draw_predictions, title
+from tepid_core.plots.style import GUIDE, axis_label, panels
+from tepid_core.properties import MEMBERSHIP, POSITION, PROPERTIES
+from training.dataset import make_dataset
+from training.recipe_files import revise
+from training.studies.bench import Bench, Finding, Row, Run, UnsupportedError
+from training.studies.dreams import PAPER_R2, is_dreams
+
+Runs = Mapping[str, Run]
+METRICS = {
+    "r2": "R2",
+    "rmse": "RMSE",
+    "mean_relative_error": "relative error",
+    "coverage_68": "68% covers",
+}
+
+
+def properties(bench: Bench) -> tuple[str, ...]:
+    return bench.recipe("dreams-moments", bench.lh).model.properties
+
+
+def histogram_runs(bench: Bench, particles: int | None = None) -> Runs:
+    cut = {"selection.min_dm_particles": particles} if particles else {}
+    return bench.grid(
+        {
+            f"{name} histogram": revise(
+                bench.recipe("dreams-histograms", bench.lh, properties=[name], marginalise=False),
+                cut,
+            )
+            for name in properties(bench)
+        }
+    )
+
+
+def _choices(bench: Bench) -> dict[str, tuple[str, ...]]:
+    names = properties(bench)
+    return {"all": names} | {name: (name,) for name in ("Mg", "Mt") if name in names}
+
+
+def moment_runs(bench: Bench) -> Runs:
+    return bench.grid(
+        {
+            f"{label} moments": bench.recipe(
+                "dreams-moments", bench.lh, properties=names, marginalise=True
+            )
+            for label, names in _choices(bench).items()
+        }
+    )
+
+
+def halo_runs(bench: Bench) -> Runs:
+    if lacking := [name for name in (*MEMBERSHIP, *POSITION, "Mt") if name not in bench.lh[0]]:
+        raise UnsupportedError(f"Halo graphs need {', '.join(lacking)}, which the suite lacks.")
+    choices = _choices(bench) | {"no": ()}
+    return bench.grid(
+        {
+            f"{encoder}, {label} box moments": bench.recipe(
+                f"dreams-{encoder.lower()}", bench.lh, box_statistics=names
+            )
+            for label, names in choices.items()
+            for encoder in ("GNN", "DeepSet")
+            if encoder == "GNN" or label in ("all", "no")
+        }
+    )
+
+
+def cases(runs: Runs) -> Iterator[tuple[str, Run, str]]:
+    """Each run's first target, with its known parameter and then without."""
+    for label, run in runs.items():
+        target = run.model.card.recipe.targets[0]
+        yield from (
+            (label, run, key) for key in run.evaluated.predictions if key.split("|")[0] == target
+        )
+
+
+def score_table(runs: Runs, paper: Mapping[str, float]) -> list[Row]:
+    rows = []
+    for label, run, key in cases(runs):
+        metrics = run.evaluated.evaluation.metrics[key]
+        target, _, known = key.partition("|")
+        row: Row = {"model": label, "target": target, "known": known}
+        row |= {heading: metrics.get(name, "") for name, heading in METRICS.items()}
+        if paper:
+            row["paper's R2"] = paper.get(label, "") if key == "inverse_mass|omega_m" else ""
+        rows.append(row)
+    return rows
+
+
+def _published(bench: Bench) -> Mapping[str, float]:
+    return PAPER_R2 if is_dreams(bench.lh) else {}
+
+
+def draw_importance(axes: Axes, runs: Runs) -> list[Run]:
+    """Returns the runs, the most informative first."""
+    r2: dict[str, Any] = {
+        label: run.evaluated.evaluation.metrics[key].get("r2") for label, run, key in cases(runs)
+    }
+    if None in r2.values():
+        raise UnsupportedError("The test split is too small for an R2.")
+    order = sorted(r2, key=lambda label: r2[label].value)
+    axes.barh(
+        [PROPERTIES[label.split()[0]].label for label in order],
+        [r2[label].value for label in order],
+        xerr=[r2[label].error for label in order],
+        error_kw={"lw": 0.8},
+    )
+    axes.set(xlabel="$R^2$ from one histogram", xlim=(max(-0.5, min(0, axes.get_xlim()[0])), 1))
+    axes.tick_params(axis="y", length=0)
+    axes.margins(y=0.02)
+    return [runs[label] for label in order[::-1]]
+
+
+def prediction_panels(runs: Runs) -> Figure:
+    """Those with the known parameter come first, so that a column shows one run."""
+    shown = sorted(cases(runs), key=lambda case: "|" not in case[2])
+    figure, grid = panels(len(shown), min(3, len(runs)))
+    for axes, (label, run, key) in zip(grid, shown, strict=True):
+        found, metrics = run.evaluated.predictions[key], run.evaluated.evaluation.metrics[key]
+        draw_predictions(axes, key, found.truth, found.percentiles, found.simulation, metrics)
+        axes.set_title(f"{label}\n{title(key)}", fontsize=10)
+    return figure
+
+
+def _sizes(runs: Runs) -> str:
+    splits = next(iter(runs.values())).splits
+    return (
+        f"Fitted to {len(splits.train):,} simulations, validated on {len(splits.validation):,} "
+        f"and scored on {len(splits.test):,} others."
+    )
+
+
+def importance(bench: Bench) -> Finding:
+    runs = histogram_runs(bench)
+    figure, (left, right) = panels(2)
+    for run in draw_importance(left, runs)[:3]:
+        model = run.model
+        assert isinstance(model, FlowModel)
+        recipe, test = model.card.recipe, run.splits.test
+        target, known = recipe.targets[0], recipe.model.known
+        data = make_dataset(model.card, test)
+        truths = data.labels([target])[:, 0]
+        typical = truths.argsort()[len(truths) // 2]
+        x = np.linspace(*model.card.prior[target], 402)[1:-1]
+        box = data.take(np.full(len(x), typical))
+        posteriors = model.condition(box.examples, box.labels([known])[:, 0] if known else None)
+        values = np.column_stack([x, box.labels(recipe.targets[1:])])
+        density = np.exp(posteriors.log_prob(values)[:, 0])
+        right.plot(x, density, label=PROPERTIES[recipe.model.properties[0]].label)
+    right.axvline(truths[typical], color=GUIDE, ls="--", lw=1, label="truth")
+    right.set(xlabel=axis_label(target), ylabel="posterior density", ylim=0)
+    right.legend(frameon=False, fontsize=8)
+    note = f"{_sizes(runs)} The posteriors are of the test simulation with the median {target}."
+    return Finding(figure, score_table(runs, _published(bench)), note)
+
+
+def moments(bench: Bench) -> Finding:
+    runs = moment_runs(bench)
+    return Finding(prediction_panels(runs), score_table(runs, _published(bench)), _sizes(runs))
+
+
+def halos(bench: Bench) -> Finding:
+    runs = halo_runs(bench)
+    box = {"all box moments, no halo": bench.recipe("dreams-moments", bench.lh, count=True)}
+    note = (
+        f"{_sizes(runs)} Box moments include the number of subhalos. The figure shows one halo of "
+        "each simulation. The scores are over all halos, with each simulation counting equally."
+    )
+    table = score_table({**bench.grid(box), **runs}, _published(bench))
+    return Finding(prediction_panels(runs), table, note)
+
+
+def coverage(bench: Bench) -> Finding:
+    runs = dict(moment_runs(bench))
+    note = "The band is two standard errors. The KS test is of the ranks and of TARP, at 1%."
+    try:
+        runs |= halo_runs(bench)
+    except UnsupportedError as error:
+        note += f" {error.message}"
+    shown = list(cases(runs))
+    figure, grid = panels(len(shown), 4)
+    rows: list[Row] = []
+    for axes, (label, run, key) in zip(grid, shown, strict=True):
+        report = run.evaluated.evaluation.reports[key]
+        curves = {"central intervals": report.rank_coverage, "TARP": report.tarp_coverage}
+        draw_coverage(axes, key, curves, run.evaluated.evaluation.simulations)
+        axes.set_title(f"{label}\n{title(key)}", fontsize=10)
+        rows.append(
+            {
+                "model": label,
+                "known": key.partition("|")[2],
+                "68% covers": report.metrics["coverage_68"],
+                "95% covers": report.metrics["coverage_95"],
+                "bits gained": report.metrics["information_bits"],
+                "KS test": "passes" if report.calibrated else "fails",
+            }
+        )
+    return Finding(figure, rows, note)

@@ -1,0 +1,221 @@
+"""Search a recipe's hyperparameters with Optuna, on the validation loss alone."""
+
+import fcntl
+import hashlib
+import json
+import time
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from pathlib import Path
+
+import optuna
+import sqlalchemy as sql
+from optuna.distributions import FloatDistribution as Real
+from optuna.distributions import IntDistribution as Whole
+from optuna.exceptions import ExperimentalWarning, UpdateFinishedTrialError
+from optuna.trial import TrialState
+
+from models_store import ModelStore
+from tepid_core.card import Card
+from tepid_core.devices import pick_device
+from tepid_core.errors import InputError, TepidError
+from tepid_core.model import Model
+from tepid_core.recipe import Recipe
+from tepid_core.settings import Settings
+from training.recipe_files import PATHS, revise
+from training.splits import Splits
+from training.suites import Suite, load_suite
+from training.train import fit, publish
+
+Space = dict[str, Real | Whole]
+SCHEMA = "tuning"
+FINISHED = TrialState.COMPLETE, TrialState.PRUNED
+
+
+def search_space(recipe: Recipe, box_mpc_h: float | None) -> Space:
+    """Tables 1 and 2 of the WDM paper, with ranges of the same kind for the other encoders."""
+    encoder, halo = recipe.model.encoder, recipe.per == "halo"
+    if encoder == "formula":
+        raise InputError("invalid_recipe", "A formula has nothing to tune: use `tepid formulas`.")
+    space: Space = {
+        "model.layers": Whole(1, 5),
+        "model.hidden": Whole(32, 256, log=True)
+        if recipe.per == "catalog"
+        else Whole(64, 512, log=True),
+    }
+    if recipe.training.schedule == "cyclic":
+        # The paper's learning rate is only the floor of its schedule.
+        space["training.min_learning_rate"] = Real(1e-8, 1e-5, log=True)
+        space["training.weight_decay"] = Real(1e-9, 1e-6, log=True)
+    else:
+        space["training.learning_rate"] = Real(2e-4, 1e-2, log=True)
+        space["training.weight_decay"] = Real(1e-4, 1, log=True)
+    if encoder != "autoencoder":
+        space["model.flow_layers"] = Whole(1, 15 if halo else 10, log=True)
+        space["model.flow_bins"] = Whole(4, 256, log=True) if halo else Whole(2, 64, log=True)
+    if encoder == "gnn":
+        # The paper's 1e-8 to 1e-4 of the box links almost nothing, so go on to a cluster's radius.
+        space["model.link_radius"] = Real(1e-8 * 1000 * (box_mpc_h or 25), 1000, log=True)
+    if recipe.embedding:
+        space["model.embedding.hidden"] = Whole(64, 256, log=True)
+        space["model.embedding.layers"] = Whole(2, 4)
+        space["model.embedding.learning_rate"] = Real(5e-4, 1e-2, log=True)
+    return space
+
+
+def identity(recipe: Recipe, suite: Suite, *more: object) -> str:
+    """The same for the same settings and data, wherever the files are."""
+    settings = recipe.model_dump(exclude={"description": True, "data": set(PATHS)})
+    suites = [suite]
+    if (other := recipe.data.scale_with) and Path(other).exists():
+        suites.append(load_suite(Path(other), labelled=False))
+    decisive = [settings, [s.fingerprint for s in suites], bool(other), more]
+    return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class Search:
+    """A study in the database, which any number of processes can work on.
+
+    Its name holds a digest of the recipe, the suite and the space, so a change starts another.
+    """
+
+    def __init__(
+        self, recipe: Recipe, splits: Splits, settings: Settings, fixed: Collection[str] = ()
+    ) -> None:
+        self.recipe, self.splits, self.settings = recipe, splits, settings
+        space = search_space(recipe, splits.whole[0].header.box_mpc_h or recipe.data.box_mpc_h)
+        self.space = {key: choices for key, choices in space.items() if key not in fixed}
+        if not self.space:
+            raise InputError("invalid_option", "--set fixes every setting: use `tepid train`.")
+        self.device = pick_device(settings.device)
+        self.url = _url(settings)
+        self.best: dict[int, Model] = {}
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        warnings.simplefilter("ignore", ExperimentalWarning)
+        with self._alone():
+            self.storage = optuna.storages.RDBStorage(
+                self.url.render_as_string(hide_password=False),
+                {"pool_pre_ping": True},
+                heartbeat_interval=max(1, int(settings.lease_seconds / 5)),
+                grace_period=max(2, int(settings.lease_seconds)),
+            )
+            self.study = optuna.create_study(
+                storage=self.storage,
+                study_name=f"{recipe.name}-{identity(recipe, splits.whole, repr(self.space))}",
+                pruner=optuna.pruners.MedianPruner(n_warmup_steps=recipe.training.epochs // 4),
+                load_if_exists=True,
+            )
+            if not self.study.trials:
+                self.study.enqueue_trial(self._as_written())
+
+    def count(self, *states: TrialState) -> int:
+        return len(self.study.get_trials(deepcopy=False, states=states))
+
+    def run(self, trials: int) -> None:
+        """Work until the study has this many finished trials, and no process has one under way."""
+        print(f"Study {self.study.study_name}: {self.count(*FINISHED)} of {trials} trials done.")
+        for trial in self.study.get_trials(states=[TrialState.RUNNING]):
+            # Optuna never gives up on a trial whose process died before its first heartbeat.
+            if not trial.params:
+                self.storage.record_heartbeat(trial._trial_id)
+        while True:
+            optuna.storages.fail_stale_trials(self.study)
+            if self.count(*FINISHED, TrialState.RUNNING) < trials:
+                # A process that stalled for too long finds its trial given up by the others.
+                with suppress(UpdateFinishedTrialError):
+                    self.study.optimize(self._objective, 1, callbacks=[_print_trial])
+            elif self.count(TrialState.RUNNING):
+                time.sleep(1)
+            elif self.count(TrialState.COMPLETE):
+                return
+            else:
+                raise InputError("diverged", "No trial ended with a model. Try more --trials.")
+
+    def best_model(self) -> Model:
+        """A trial that another process ran is fitted again, from the same seed."""
+        trial = self.study.best_trial
+        if trial.number in self.best:
+            return self.best[trial.number]
+        return fit(revise(self.recipe, trial.params), self.splits, self.device).model
+
+    def publish(self, store: ModelStore) -> Card | str:
+        """The best trial's card, or the reference under which it has been published already."""
+        with self._alone():
+            key = f"published {self.study.best_trial.number}"
+            if reference := self.study.user_attrs.get(key):
+                return str(reference)
+            card = publish(self.best_model(), self.splits, store)
+            self.study.set_user_attr(key, card.reference)
+            return card
+
+    def _as_written(self) -> dict[str, float]:
+        """The first trial is the recipe itself, as far as it lies in the space."""
+        recipe = revise(self.recipe, {"model.embedding": self.recipe.embedding})
+        return {k: min(max(attrgetter(k)(recipe), s.low), s.high) for k, s in self.space.items()}
+
+    def _objective(self, trial: optuna.Trial) -> float:
+        # One seed for a whole study would make each process, and each restart, draw the same.
+        seed = (self.recipe.seed * 100_003 + trial.number) % 2**32
+        trial.study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+        changes = {
+            key: trial.suggest_int(key, s.low, s.high, log=s.log)
+            if isinstance(s, Whole)
+            else trial.suggest_float(key, s.low, s.high, log=s.log)
+            for key, s in self.space.items()
+        }
+
+        def report(epoch: int, loss: float) -> None:
+            trial.report(loss, epoch)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        try:
+            fitted = fit(revise(self.recipe, changes), self.splits, self.device, report)
+        except InputError as error:
+            if error.code in ("diverged", "too_large"):
+                raise optuna.TrialPruned from None
+            raise
+        if not self.count(TrialState.COMPLETE) or fitted.validation_loss < self.study.best_value:
+            self.best = {trial.number: fitted.model}
+        return fitted.validation_loss
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keep other processes waiting. The lock ends with this one, however it dies."""
+        if self.url.get_backend_name() == "sqlite":
+            Path(str(self.url.database)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(f"{self.url.database}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+            return
+        try:
+            with sql.create_engine(self.url, poolclass=sql.NullPool).connect() as connection:
+                connection.exec_driver_sql("SELECT pg_advisory_lock(7368)")
+                connection.exec_driver_sql(f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}")
+                connection.commit()
+                yield
+        except sql.exc.DBAPIError as error:
+            raise TepidError("database_down", f"Cannot use {self.url}: {error.orig}") from None
+
+
+def _url(settings: Settings) -> sql.URL:
+    """Optuna and the job tables each have an `alembic_version`, so they must be kept apart."""
+    url = sql.make_url(settings.database_url or "sqlite://")
+    if url.get_backend_name() == "sqlite":
+        folder = Path(url.database).parent if url.database else settings.home
+        return url.set(database=str(folder / f"{SCHEMA}.sqlite"), query={"timeout": "60"})
+    if file := settings.database_password_file:
+        try:
+            url = url.set(password=file.read_text().strip())
+        except OSError as error:
+            raise TepidError("invalid_setting", f"Cannot read a password file: {error}") from None
+    options = {"options": f"-csearch_path={SCHEMA}", "connect_timeout": "10"}
+    return url.set(drivername="postgresql+psycopg").update_query_dict(options)
+
+
+def _print_trial(_: optuna.Study, trial: optuna.trial.FrozenTrial) -> None:
+    outcome = f"loss {trial.value:.4f}" if trial.state == TrialState.COMPLETE else "pruned"
+    settings = " ".join(f"{key}={value:.3g}" for key, value in trial.params.items())
+    print(f"Trial {trial.number}: {outcome} with {settings}", flush=True)
