@@ -12,7 +12,7 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 COPY . .
 RUN pip install -c requirements.lock . \
     && useradd --uid 1000 --create-home tepid \
-    && install -d -o tepid -g tepid /data /secrets
+    && install -d -o tepid -g tepid /data /data/models /secrets
 
 USER tepid
 WORKDIR /home/tepid

@@ -49,7 +49,7 @@ def _add_route(task: Task) -> None:
         response_description="The job succeeded within `wait`.",
         responses={202: {"model": Job, "description": "The job goes on, at `Location`."}}
         | documented(409, model=Job)
-        | documented(413, 422, 500, 507, model=Job | ErrorBody)
+        | documented(413, 422, 500, 507, model=ErrorBody | Job)
         | documented(404, 415, 429),
         openapi_extra=request_body(task),
     )

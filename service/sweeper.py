@@ -32,10 +32,16 @@ class Sweeper:
                 return
 
     def sweep(self) -> None:
-        self._retry_abandoned()
-        self._resend_lost()
-        self.state.metrics.count_ended()
-        self._remove_uploads()
+        try:
+            self._retry_abandoned()
+            self._resend_lost()
+            self.state.metrics.count_ended()
+        finally:
+            # A full disk can fail the steps above, and these are what frees it.
+            self._remove_uploads()
+            self._remove_expired()
+
+    def _remove_expired(self) -> None:
         for id in self.state.records.expired(self.state.settings.keep_results_days * 86400):
             self.state.files.remove(id)
             self.state.records.delete(id)

@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from service.errors import Refusal
 from service.state import State
-from tepid_core.errors import InputError, LimitError
+from tepid_core.errors import InputError
 from worker.files import DISK_FULL, parse_halo_graphs
 
 INLINE_BYTES = 32 * 2**20
@@ -51,7 +51,7 @@ class Upload:
 
     async def _receive_json(self, request: Request) -> None:
         self._open()
-        await self._stream(request, "max_json_bytes", self._write)
+        await self._stream(request, "json_bytes", self._write)
         self._close()
         if self.size <= QUICK_JSON_BYTES:
             parse_halo_graphs(self.files.upload(self.id, 0).read_bytes())
@@ -69,7 +69,7 @@ class Upload:
                 "on_end": lambda: setattr(self, "_complete", True),
             },
         )
-        await self._stream(request, "max_upload_bytes", parser.write)
+        await self._stream(request, "upload_bytes", parser.write)
         if not self.names:
             raise InputError("no_catalog", f"The request has no file under `catalog`. {HOW}")
         if not self._complete:
@@ -78,25 +78,17 @@ class Upload:
 
     async def _stream(self, request: Request, limit: str, write: Callable[[bytes], object]) -> None:
         declared = int(request.headers.get("content-length", 0))
-        self._check_size(declared, limit)
+        self.settings.check(limit, declared)
         self._check_disk(declared)
         received = 0
         async for chunk in request.stream():
             received += len(chunk)
-            self._check_size(received, limit)
+            self.settings.check(limit, received)
             if received <= INLINE_BYTES:
                 write(chunk)
             else:
                 self._check_disk(len(chunk))
                 await asyncio.to_thread(write, chunk)
-
-    def _check_size(self, size: int, limit: str) -> None:
-        if size > (most := getattr(self.settings, limit)):
-            raise LimitError(
-                "too_large",
-                f"The body is over the limit of {most:,} bytes. Send less (`tepid infer --server` "
-                f"sends only the columns that Tepid reads), or raise TEPID_{limit.upper()}.",
-            )
 
     def _check_disk(self, size: int) -> None:
         if self.files.free_bytes() - size < self.settings.min_free_bytes:
@@ -122,12 +114,7 @@ class Upload:
             )
         if b"filename" not in parameters:
             raise InputError("no_catalog", f"`catalog` holds text, not a file. {HOW} Mind the @.")
-        if len(self.names) == self.settings.max_files:
-            raise LimitError(
-                "too_many_files",
-                f"The upload has over {self.settings.max_files:,} files. Merge the chunks, or "
-                "raise TEPID_MAX_FILES.",
-            )
+        self.settings.check("files", len(self.names) + 1)
         self._open()
         self.names.append(_printable(parameters[b"filename"]) or "catalog")
 

@@ -22,6 +22,7 @@ from celery.platforms import set_pdeathsig
 from tepid_core.errors import TepidError
 from tepid_core.settings import Settings
 from worker.database import Database, Unavailable
+from worker.files import JobFiles
 from worker.heartbeats import Heartbeats
 from worker.records import MAX_ATTEMPTS, WORKER_LOST, Failure, Records
 from worker.task import Runner, Slot
@@ -157,6 +158,8 @@ class Pool:
         if unwanted and child.slot.job.decode() == child.job:
             log.info("job %s was stopped (no longer wanted)", child.job)
             self._retire(child, partial(self.records.hand_back, child.name))
+            if not job:
+                JobFiles(self.settings.home).remove(child.job)
 
 
 def _exit_after(supervisor: int) -> None:

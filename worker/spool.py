@@ -25,10 +25,10 @@ class Channel(filesystem.Channel):
             os.mkfifo(path)
         return os.fdopen(os.open(path, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0)
 
-    def _put(self, queue: str, message: Any, **_: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         """kombu writes under the final name, so its readers can meet an empty file."""
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid4().hex}")
-        draft.write_text(dumps(message))
+        draft.write_text(dumps(payload))
         draft.rename(f"{draft}.{queue}.msg")
         self._bell.write(b"!")
 

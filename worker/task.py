@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import torch
 
 from models_store import ModelStore
-from tepid_core import inference
 from tepid_core.errors import TepidError
+from tepid_core.inference import infer, warm_up
 from tepid_core.options import Options
 from tepid_core.result import Answer, Curve, Result
 from tepid_core.settings import Settings
@@ -53,7 +53,7 @@ class Runner:
 
     def serve(self) -> None:
         """Become a Celery worker that runs its tasks in this very process."""
-        device = inference.warm_up(self.models, self.settings)
+        device = warm_up(self.models, self.settings)
         # No job has this id: SQLAlchemy compiles the statements now, not during the first job.
         self.run("")
 
@@ -108,7 +108,7 @@ class Runner:
     def _answer(self, job: Record) -> dict[str, Any] | Failure:
         try:
             source, options = self.files.source(job), Options(**job.options)
-            answer = inference.infer(job.task, source, options, self.models, self.settings)
+            answer = infer(job.task, source, options, self.models, self.settings)
             return {
                 "downloads": self._save(job, answer),
                 "summary": _without_bulk(answer.result).model_dump_json(),

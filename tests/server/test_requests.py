@@ -24,7 +24,7 @@ def newest(client):
         ({"files": {"file": ("a.csv", b"1")}}, (422, "unknown_field")),
         ({"files": {"catalog": ("a", b"1")}, "data": {"physics": "tng"}}, (422, "unknown_field")),
         ({"files": {"catalog": (None, b"box.hdf5")}}, (422, "no_catalog")),
-        ({"files": [("catalog", ("a", b"1"))] * 9}, (413, "too_many_files")),
+        ({"files": [("catalog", ("a", b"1"))] * 9}, (413, "too_large")),
         ({"content": PART, "headers": MULTIPART}, (422, "incomplete_upload")),
         ({"content": b"--x\r\n\0\0", "headers": MULTIPART}, (422, "invalid_upload")),
         ({"content": b'{"halos": [', "headers": JSON}, (422, "invalid_json")),
