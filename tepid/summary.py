@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from html import escape
+from math import isnan, nan
 from typing import Any
 
 from tepid_core.catalog import Array
+from tepid_core.parameters import parameter
 from tepid_core.plots.captions import half_width, only_a_limit, rounded, warnings
 from tepid_core.result import Result
 
@@ -35,18 +37,21 @@ def record(result: Result) -> dict[str, Any]:
 def headline(row: Mapping[str, Any]) -> dict[str, str]:
     """The cells that people read, of a `record` or of one halo's or galaxy's row."""
     cells = {}
-    for name in (column.removesuffix("_p50") for column in row if column.endswith("_p50")):
+    names = [column.removesuffix("_p50") for column in row if column.endswith("_p50")]
+    # The mass says the same as its inverse, and a line must fit a terminal.
+    for name in (name for name in names if name != "inverse_mass"):
         values = {level: row[f"{name}_p{level}"] for level in ("16", "50", "84")}
-        hidden = name in ("mass", "inverse_mass") and row.get("limit_only")
-        if hidden or values["50"] != values["50"]:
-            cells[name] = "limit only" if hidden else "outside the domain"
+        if isnan(values["50"]):
+            cells[_heading(name)] = "outside the domain"
+        elif name == "mass" and row["limit_only"]:
+            cells[_heading(name)] = "limit only"
         else:
             low, median, high = rounded(list(values.values()), half_width(values))
-            cells[name] = f"{median} ({low} to {high})"
-    if (limit := row.get("mass_lower_limit_95")) and limit == limit:
-        cells["95% limit"] = f"> {limit:.3g} keV (prior {row['mass_prior_lower_limit_95']:.3g})"
+            cells[_heading(name)] = f"{median} ({low} to {high})"
+    if not isnan(limit := row.get("mass_lower_limit_95", nan)):
+        cells["95% limit (prior's)"] = f"> {limit:.2f} ({row['mass_prior_lower_limit_95']:.2f})"
     plain = ("rmse", "rmse_mean", "rmse_median", "percentile")
-    return cells | {name: f"{row[name]:.3g}" for name in plain if name in row}
+    return cells | {name: f"{row[name]:#.3g}".rstrip(".") for name in plain if name in row}
 
 
 def grid(rows: list[dict[str, str]]) -> Grid:
@@ -79,6 +84,10 @@ def as_html(result: Result, rows: Rows) -> str:
     return "".join([*parts, *(f"<p>{escape(note)}</p>" for note in result.notes)])
 
 
+def _heading(name: str) -> str:
+    return f"{name} [{unit}]" if (unit := parameter(name).unit) else name
+
+
 def _aligned(table: Grid) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
@@ -88,7 +97,7 @@ def _answer(result: Result, rows: Rows) -> tuple[list[str], Grid]:
     if posteriors := result.posteriors:
         lines = []
         for name, posterior in posteriors.items():
-            line = {"parameter": f"{name} [{posterior.unit}]" if posterior.unit else name}
+            line = {"parameter": _heading(name)}
             if not only_a_limit(posteriors, name):
                 values = posterior.percentiles
                 shown = rounded(list(values.values()), half_width(values))
@@ -96,8 +105,8 @@ def _answer(result: Result, rows: Rows) -> tuple[list[str], Grid]:
                 line["68% interval"] = f"{shown[1]} to {shown[3]}"
                 line["95% interval"] = f"{shown[0]} to {shown[4]}"
             if posterior.lower_limit_95:
-                line["95% limit"] = f"> {posterior.lower_limit_95:.3g}"
-                line["the prior's own"] = f"> {posterior.prior_lower_limit_95:.3g}"
+                line["95% limit"] = f"> {posterior.lower_limit_95:#.3g}"
+                line["the prior's own"] = f"> {posterior.prior_lower_limit_95:#.3g}"
             lines += [line] if len(line) > 1 else []
         return [], grid(lines)
     if manifold := result.manifold:

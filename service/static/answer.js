@@ -1,5 +1,5 @@
 import { cancel, download, figure, json, untilEnded } from "./api.js";
-import { button, el, facts, heading, line, notice, scrolling, table } from "./dom.js";
+import { button, el, facts, heading, line, notice, prose, scrolling, table } from "./dom.js";
 import { TASKS, count, filesOf, measured, rounded, rowsOf, short, symbol, when } from "./wording.js";
 
 const DOWNLOADS = {
@@ -27,7 +27,7 @@ export async function showJob(show, signal, id) {
       el("div", { className: "stack" },
         el("section", { className: "card", ariaLabel: "Answer" },
           el("div", { className: "numbers" }, numbers(result)),
-          figure(`jobs/${job.id}/plot.png`, `The figure of this answer: ${TASKS[job.task]}, ${rowsOf(result)}`),
+          figure(`jobs/${job.id}/plot.png`, `The figure of this answer: ${TASKS[job.task]}, ${rowsOf(result)}`, 0.6),
           notes.map((note) => el("p", { className: "muted" }, note))),
         result.manifold && mostUnusual(result.manifold)),
       el("aside", { className: "stack" }, provenance(result), downloads(job))),
@@ -39,9 +39,9 @@ function numbers(result) {
   const number = (name, value, ...below) => el("div", {}, el("small", {}, name), el("b", {}, value), below.map((text) => el("small", {}, text)));
   if (manifold) {
     return [
-      number(`Median RMSE at width ${manifold.k}`, short(manifold.rmse_median), `mean ${short(manifold.rmse_mean)}`),
+      number("Median RMSE", short(manifold.rmse_median), `at width ${manifold.k}; mean ${short(manifold.rmse_mean)}`),
       number("That is above", `${manifold.percentile.toFixed(0)}%`, "of the held-out galaxies"),
-      number("Measured", rowsOf(result)),
+      number("Galaxies", count(result.answers)),
     ];
   }
   if (!posteriors) {
@@ -50,10 +50,10 @@ function numbers(result) {
   }
   const medians = measured(posteriors).map(([name, { percentiles, unit }]) => {
     const at = (level) => rounded(percentiles, level);
-    return number(symbol(name), `${at(50)} ${unit}`, `68%: ${at(16)} to ${at(84)}`, `95%: ${at(2.5)} to ${at(97.5)}`);
+    return number(symbol(name), `${at(50)} ${unit.replace("1/keV", "keV⁻¹")}`, `68%: ${at(16)} to ${at(84)}`, `95%: ${at(2.5)} to ${at(97.5)}`);
   });
   const { mass } = posteriors;
-  return [medians, mass && number("95% lower limit on the mass", `> ${short(mass.lower_limit_95)} keV`, `the prior alone gives > ${short(mass.prior_lower_limit_95)} keV`)];
+  return [medians, mass && number("95% lower limit", `> ${short(mass.lower_limit_95)} keV`, `prior alone: > ${short(mass.prior_lower_limit_95)} keV`)];
 }
 
 function provenance({ model, input, domain, seed, device, prior }) {
@@ -62,7 +62,7 @@ function provenance({ model, input, domain, seed, device, prior }) {
   const verdict = el("span", { className: domain.ok ? "succeeded" : "failed" }, domain.ok ? "No mismatch detected" : "Outside the domain");
   return el("section", { className: "card" }, el("h2", {}, "Behind this answer"), facts({
     Model: el("a", { href: `#models/${model.name}:${model.version}` }, `${model.name}:${model.version}`),
-    "Trained on": model.trained_on,
+    "Trained on": prose(model.trained_on),
     "Domain check": [verdict, domain.p_value !== null && ` (p = ${domain.p_value.toPrecision(2)})`],
     Input: [`${count(input.rows_used)} of ${count(input.rows)} rows, ${input.physics} physics`, ...known],
     Prior: prior?.replaceAll("_", " "),

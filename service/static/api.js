@@ -55,10 +55,9 @@ export async function untilEnded(job, signal, onstatus) {
 
 const blobOf = async (path) => URL.createObjectURL(await (await request(path)).blob());
 
-export function figure(path, alt) {
-  const holder = el("div", {}, el("p", { className: "muted" }, "Drawing the figure…"));
-  // Figures are drawn at 200 dots an inch.
-  const show = ({ target }) => holder.replaceChildren(Object.assign(target, { width: target.naturalWidth * 0.6 }));
+export function figure(path, alt, scale = 1) {
+  const holder = el("div", { className: "scroll" }, el("p", { className: "muted" }, "Drawing the figure…"));
+  const show = ({ target }) => holder.replaceChildren(Object.assign(target, { width: target.naturalWidth * scale }));
   blobOf(path).then(
     (src) => el("img", { className: "figure", alt, src, onload: show }),
     (error) => holder.replaceChildren(notice(error.message, "error")),

@@ -8,12 +8,13 @@ export function el(tag, properties = {}, ...children) {
 export const $ = (id) => document.getElementById(id);
 export const button = (text, onclick, className = "") => el("button", { type: "button", onclick, className }, text);
 export const heading = (title, lead) => [el("h1", { tabIndex: -1 }, title), el("p", { className: "lead" }, lead)];
-export const notice = (text, kind = "") => el("p", { className: `notice ${kind}` }, text);
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
+export const notice = (text, kind = "") => el("p", { className: `notice ${kind}` }, prose(text));
 export const tag = (text, kind = "") => el("span", { className: `tag ${kind}` }, text);
 export const scrolling = (content, kind = "") => el("div", { className: `scroll ${kind}`, tabIndex: 0 }, content);
 
 export function say(node, text) {
-  node.textContent = text;
+  node.replaceChildren(...prose(text));
   node.hidden = !text;
 }
 

@@ -1,5 +1,5 @@
 import { figure, json } from "./api.js";
-import { el, facts, heading, line, scrolling, table, tag } from "./dom.js";
+import { el, facts, heading, line, prose, scrolling, table, tag } from "./dom.js";
 import { TASKS, symbol } from "./wording.js";
 
 const SCORES = { rmse: "RMSE", r2: "R²", coverage_68: "68% covers", coverage_95: "95% covers", information_bits: "Bits gained" };
@@ -13,13 +13,13 @@ export async function showModels(show, signal) {
   const cards = await json("models", { signal });
   const group = ([task, title]) => el("section", { className: "models" }, el("h2", {}, title),
     el("div", { className: "stack" }, cards.filter((card) => card.task === task).map(overview)));
-  show(heading("Models", "Each answers only for input like its training data."), Object.entries(TASKS).map(group));
+  show(heading("Models", "Each answers only for input like its training data."), Object.entries(TASKS).filter(([task]) => cards.some((card) => card.task === task)).map(group));
 }
 
 function overview(card) {
   const link = el("a", { href: `#models/${card.name}:${card.version}` }, card.name);
   return el("article", { className: "card" }, el("h3", {}, link, tags(card)),
-    el("p", {}, card.description), el("p", { className: "muted" }, `Trained on: ${card.trained_on}`));
+    el("p", {}, card.description), el("p", { className: "muted" }, "Trained on: ", prose(card.trained_on)));
 }
 
 const tags = ({ per, physics }) => [tag(`per ${per}`), tag(`${physics} physics`, physics === "mock" ? "warn" : "")];
@@ -31,7 +31,7 @@ export async function showModel(show, signal, name) {
   const about = facts({
     Answers: `${TASKS[card.task]}, per ${card.per} (${model.encoder})`,
     Physics: card.physics,
-    "Trained on": card.trained_on,
+    "Trained on": prose(card.trained_on),
     Volume: [card.box_mpc_h && `${card.box_mpc_h} Mpc/h`, card.redshift !== null && `redshift ${card.redshift}`].filter(Boolean).join(", "),
     Properties: model.properties.join(", "),
     Prior: prior.length && prior,

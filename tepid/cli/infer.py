@@ -55,7 +55,9 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
     parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
     for name, field in Options.model_fields.items():
         flag = typer.Option(
-            f"--{name.replace('_', '-')}", help=field.description, rich_help_panel="The request"
+            f"--{name.replace('_', '-')}",
+            help=field.description,
+            rich_help_panel="The request",
         )
         kind, typed = inspect.Parameter.KEYWORD_ONLY, Annotated[field.annotation, flag]
         parameters.append(inspect.Parameter(name, kind, default=field.default, annotation=typed))
@@ -81,7 +83,7 @@ def infer(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="FILE...", help="A SUBFIND file, its chunks or their folder; a table; or .json."
+            metavar="FILE", help="A SUBFIND file, its chunks or their folder; a table; or .json."
         ),
     ] = None,
     suite: Annotated[
@@ -101,8 +103,8 @@ def infer(
 ) -> None:
     """Answer for one catalog or a whole suite, in this process or on a server.
 
-    Exit status: 0 answered; 1 Tepid or the server failed; 2 the input or an option was refused;
-    3 only part of a suite was answered.
+    Exit status: 0 answered, 1 Tepid or the server failed,
+    2 the input was refused, 3 only part of a suite was answered.
     """
     import tepid
     from tepid.arguments import parse_options
@@ -150,7 +152,7 @@ def check(server: Annotated[str, typer.Option(metavar="URL", help=SERVER_HELP)])
     print_table(HEADINGS, [trial.cells for trial in trials])
     print("\nThe input was a mock box, so the answers mean nothing. Their jobs are deleted.")
     if failed := [trial for trial in trials if trial.error]:
-        lines = [f"{' '.join(t.cells[:3])}: {t.error}" for t in failed]
+        lines = [f"{' '.join(t.cells[:4]).strip()}: {t.error}" for t in failed]
         raise TepidError(
             "check_failed", "\n".join([f"{len(failed)} of the trials failed.", *lines])
         )

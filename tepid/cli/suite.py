@@ -60,6 +60,8 @@ def report(outcomes: Outcomes, targets: list[Path], as_json: bool) -> int:
     else:
         headings, *rows = summary.grid(list(map(_cells, records, problems)))
         print_table(headings, rows)
+        if any(column.endswith("_p50") for record in records for column in record):
+            print("\nMedians, with 68% intervals.")
         for warning in dict.fromkeys(w for _, said in answers.values() for w in said):
             print(warning)
     for target in (target for target in targets if EACH not in target.name):
@@ -82,7 +84,7 @@ def _cells(record: dict[str, Any], error: TepidError | None) -> dict[str, str]:
     cells = {"simulation": _printable(record["simulation"])}
     if error:
         return cells | {"status": error.code}
-    cells |= {"status": "ok" if record["in_domain"] else "outside the domain"}
+    cells |= {"status": "ok" if record["in_domain"] else "out of domain"}
     cells |= {"model": record["model"]} | summary.headline(record)
     return cells | ({"answers": f"{record['answers']:,}"} if record["answers"] > 1 else {})
 

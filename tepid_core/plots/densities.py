@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from tepid_core.catalog import Array
 from tepid_core.parameters import parameter
@@ -37,11 +37,6 @@ def draw_density(
     axes.set_ylim(0, 1.08 * axes.dataLim.y1)
 
 
-def draw_limits(axes: Axes, limit: float, prior_limit: float) -> None:
-    axes.axvline(limit, color=COLOURS[1], lw=1.2, ls="--", label="95% limit")
-    axes.axvline(prior_limit, color=GUIDE, lw=1.2, ls=":", label="the prior's own")
-
-
 def posterior_figure(posteriors: Mapping[str, Posterior]) -> Figure:
     names = [name for name in posteriors if name != "mass"]
     if len(names) > 1:
@@ -59,31 +54,46 @@ def _draw_marginal(axes: Axes, posteriors: Mapping[str, Posterior], name: str) -
         draw_density(axes, name, posterior, intervals=not limit_only)
     else:
         axes.set(xlabel=axis_label(name), yticks=[])
-    axes.set_xlim(_span(posterior))
-    title = _median(name, posterior) if not limit_only else parameter(name).label
-    mass = posteriors.get("mass") if name in ("mass", "inverse_mass") else None
-    if mass and mass.lower_limit_95 and mass.prior_lower_limit_95:
-        limits = np.array([mass.lower_limit_95, mass.prior_lower_limit_95])
-        limits = limits if name == "mass" else 1 / limits
-        draw_limits(axes, *limits)
-        low, high = posterior.prior_range
-        high = high if limit_only or name != "mass" else max(_span(posterior)[1], limits.max())
-        axes.set_xlim(low, high)
-        axes.set_ylim(0, 1.25 * axes.get_ylim()[1])
-        axes.axvspan(limits[0], low if name == "mass" else high, color=COLOURS[1], alpha=0.06, lw=0)
-        bound = f"${'>' if name == 'mass' else '<'}$ {{:.3g}} {posterior.unit}"
-        labels = [f"95% limit {bound}", f"prior alone {bound}"]
-        lines = axes.get_lines()[-2:]
-        axes.legend(lines, map(str.format, labels, limits), fontsize=8, edgecolor="none")
-        title += f" {bound.format(limits[0])} (95%)" if limit_only else ""
+    axes.set_xlim(posterior.prior_range if limit_only else _span(posterior))
+    title = parameter(name).label if limit_only else _median(name, posterior)
+    if name in ("mass", "inverse_mass"):
+        limit = _draw_limits(axes, name, posterior, posteriors["mass"])
+        title += f" {limit} (95%)" if limit_only else ""
     axes.set_title(title, fontsize=10)
+
+
+def _draw_limits(axes: Axes, name: str, shown: Posterior, mass: Posterior) -> str:
+    """The 95% limit and the prior's own, with what is excluded shaded. Returns it in words."""
+    low, high = shown.prior_range
+    limit, own = np.array([mass.lower_limit_95, mass.prior_lower_limit_95])
+    if name == "mass":
+        sign, edge, high = ">", low, axes.get_xlim()[1]
+        if high > 4 * low:  # Or both limits would hide in the left edge.
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+            axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    else:
+        sign, edge, limit, own = "<", high, 1 / limit, 1 / own
+    words, own_words = (f"${sign}$ {value:#.3g} {_unit(shown)}" for value in (limit, own))
+    axes.axvline(limit, color=COLOURS[1], lw=1.2, ls="--", label=f"95% limit {words}")
+    axes.axvline(own, color=GUIDE, lw=1.2, ls=":", label=f"prior alone {own_words}")
+    axes.axvspan(limit, edge, color=COLOURS[1], alpha=0.06, lw=0)
+    axes.set(xlim=(low, high), ylim=(0, 1.25 * axes.get_ylim()[1]))
+    corner = "upper right" if name == "mass" else "upper left"
+    axes.legend(loc=corner, fontsize=8, edgecolor="none", framealpha=0.9)
+    return words
 
 
 def _median(name: str, posterior: Posterior) -> str:
     low, median, high = (posterior.percentiles[level] for level in ("16", "50", "84"))
     shown = rounded([median, high - median, median - low], half_width(posterior.percentiles))
     value = "{}^{{+{}}}_{{-{}}}".format(*shown)
-    return f"{parameter(name).label} = ${value}$ {posterior.unit}".strip()
+    return f"{parameter(name).label} = ${value}$ {_unit(posterior)}".strip()
+
+
+def _unit(posterior: Posterior) -> str:
+    """After a number, 1/keV would read as another digit."""
+    return posterior.unit.replace("1/keV", "keV$^{-1}$")
 
 
 def _span(posterior: Posterior) -> tuple[float, float]:
