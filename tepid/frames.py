@@ -41,13 +41,14 @@ def arrow_table(source: Any, options: Options) -> tuple[pa.Table, Options]:
 
 
 def _columns(source: Any) -> list[tuple[str, Any]]:
-    if hasattr(source, "iloc") and hasattr(source, "columns"):
+    """Told apart by their attributes, so that no library is imported for another's table."""
+    if isinstance(source, Mapping):
+        pairs = list(source.items())
+    elif names := getattr(getattr(source, "dtype", None), "names", None):  # astropy too
+        pairs = [(name, source[name]) for name in names]
+    elif hasattr(source, "index") and hasattr(source, "columns"):
         levels = [name for name in source.index.names if name and name not in source.columns]
         pairs = [*source.items(), *((n, source.index.get_level_values(n)) for n in levels)]
-    elif isinstance(source, Mapping):
-        pairs = list(source.items())
-    elif names := getattr(source, "colnames", None) or _field_names(source):
-        pairs = [(name, source[name]) for name in names]
     elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
         table = pa.table(source)
         pairs = list(zip(table.column_names, table.columns, strict=True))
@@ -58,10 +59,6 @@ def _columns(source: Any) -> list[tuple[str, Any]]:
             "pandas or astropy table, a dict of arrays, or a dict of halo graphs.",
         )
     return [(str(title), values) for title, values in pairs]
-
-
-def _field_names(source: Any) -> tuple[str, ...] | None:
-    return source.dtype.names if isinstance(source, np.ndarray) else None
 
 
 def _array(title: str, values: Any) -> pa.Array | pa.ChunkedArray:
@@ -96,6 +93,6 @@ def _unit(name: str, unit: Any) -> str:
             powers = dict(zip(linear.bases, linear.powers, strict=True))
             found = [h for h in (littleh, u.hour) if powers.get(h) == -1]
             linear, own = (linear * found[0], own) if found else (linear, without_h)
-        return f"{prefix}{float(linear.to(without_h.replace(')(', ' ')))!r} {own}"
+        return f"{prefix}{float(linear.to(without_h.replace(')(', ' ').strip('()')))!r} {own}"
     except (AttributeError, ValueError):
         return str(unit)

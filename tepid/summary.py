@@ -42,7 +42,7 @@ def headline(row: Mapping[str, Any]) -> dict[str, str]:
     for name in (name for name in names if name != "inverse_mass"):
         values = {level: row[f"{name}_p{level}"] for level in ("16", "50", "84")}
         if isnan(values["50"]):
-            cells[_heading(name)] = "outside the domain"
+            cells[_heading(name)] = "withheld"
         elif name == "mass" and row["limit_only"]:
             cells[_heading(name)] = "limit only"
         else:
@@ -122,7 +122,11 @@ def _answer(result: Result, rows: Rows) -> tuple[list[str], Grid]:
         count = min(FIRST_ROWS, result.answers) if rows else 0
         caption = [f"Medians and 68% intervals of the first {count} of {result.answers:,} {kind}:"]
         first = [{k: v[i].item() for k, v in (rows or {}).items()} for i in range(count)]
-    return caption, grid([{"id": str(row["id"])} | headline(row) for row in first])
+    lines = [{"id": str(row["id"])} | headline(row) for row in first]
+    for line, row in zip(lines, first, strict=True):
+        if not row.get("in_domain", True):
+            line["note"] = "outside the domain"
+    return caption, grid(lines)
 
 
 def _facts(result: Result) -> Grid:

@@ -54,6 +54,7 @@ def _draw_marginal(axes: Axes, posteriors: Mapping[str, Posterior], name: str) -
         draw_density(axes, name, posterior, intervals=not limit_only)
     else:
         axes.set(xlabel=axis_label(name), yticks=[])
+        axes.text(0.5, 0.45, "only a limit", transform=axes.transAxes, ha="center", color=GUIDE)
     axes.set_xlim(posterior.prior_range if limit_only else _span(posterior))
     title = parameter(name).label if limit_only else _median(name, posterior)
     if name in ("mass", "inverse_mass"):
@@ -79,8 +80,12 @@ def _draw_limits(axes: Axes, name: str, shown: Posterior, mass: Posterior) -> st
     axes.axvline(own, color=GUIDE, lw=1.2, ls=":", label=f"prior alone {own_words}")
     axes.axvspan(limit, edge, color=COLOURS[1], alpha=0.06, lw=0)
     axes.set(xlim=(low, high), ylim=(0, 1.25 * axes.get_ylim()[1]))
-    corner = "upper right" if name == "mass" else "upper left"
-    axes.legend(loc=corner, fontsize=8, edgecolor="none", framealpha=0.9)
+    axes.legend(
+        loc="upper right" if name == "mass" else "upper left",
+        fontsize=8,
+        edgecolor="none",
+        framealpha=0.9,
+    )
     return words
 
 
