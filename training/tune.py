@@ -140,14 +140,17 @@ class Search:
             return self.best[trial.number]
         return fit(revise(self.recipe, trial.params), self.splits, self.device).model
 
-    def publish(self, store: ModelStore) -> Card | str:
-        """The best trial's card, or the reference under which it has been published already."""
+    def publish(self, store: ModelStore) -> Card | None:
+        """The best trial's card, or `None` if it has been published in another store."""
         with self._alone():
             key = f"published {self.study.best_trial.number}"
-            if reference := self.study.user_attrs.get(key):
-                return str(reference)
+            if done := self.study.user_attrs.get(key):
+                print(f"It is already published as {done['reference']}.")
+                name = self.recipe.name
+                cards = (store.resolve(f"{name}:{version}") for version in store.versions(name))
+                return next((card for card in cards if card.sha256 == done["sha256"]), None)
             card = publish(self.best_model(), self.splits, store)
-            self.study.set_user_attr(key, card.reference)
+            self.study.set_user_attr(key, {"reference": card.reference, "sha256": card.sha256})
             return card
 
     def _as_written(self) -> dict[str, float]:

@@ -53,12 +53,10 @@ def tune(
     search.run(trials)
     best = search.study.best_trial
     print(f"The best is trial {best.number}, with a validation loss of {best.value:.4f}.")
-    if isinstance(published := search.publish(open_store()), str):
-        print(f"It is already published as {published}.")
-        if promote:
-            open_store().promote(open_store().resolve(published))
+    if card := search.publish(open_store()):
+        announce(card, promote)
     else:
-        announce(published, promote)
+        print("That was under another TEPID_HOME.")
 
 
 @app.command()

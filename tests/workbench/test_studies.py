@@ -7,7 +7,9 @@ import pytest
 from colossus.cosmology.cosmology import Cosmology
 from scipy.stats import spearmanr
 
-from training.studies import dreams
+from tepid_core.settings import Settings
+from training.studies import dreams, wdm
+from training.studies.bench import Bench
 from training.studies.manifold import rank_correlation
 from training.studies.one_galaxy import residual_noise
 from training.studies.report import STUDIES
@@ -32,6 +34,11 @@ def test_one_command_runs_all_that_apply_and_fits_nothing_twice(tepid, mocks, tm
     assert "fitting Mg moments" in first and "fitting Mg moments" not in second
     assert table(out / "moments.csv") == before
     assert [row["known"] for row in before] == ["omega_m", ""] * 3
+
+    labels = {
+        row["model"] for n in ("importance", "moments", "halos") for row in table(out / f"{n}.csv")
+    }
+    assert dreams.PAPER_R2.keys() <= labels
 
     page = (out / "report.html").read_text("utf-8")
     assert page.count('src="data:image/png') == page.count("src=") == len(STUDIES) - 1
@@ -86,6 +93,17 @@ def test_only_whole_unmarked_boxes_count_as_dreams(mocks):
         assert not dreams.is_dreams(stating(**header))
     to_30_kev = suite.parameters | {"inverse_mass": np.linspace(1 / 30, 1 / 1.8, len(suite))}
     assert not dreams.is_dreams(replace(stating(), parameters=to_30_kev))
+
+
+def test_the_papers_values_stand_only_beside_the_same_case(home, mocks, monkeypatch):
+    suite = load_suite(mocks / "wdm")
+    changes = {"training.epochs": 1, "model.properties": ["Mg"]}
+    bench = Bench({"lh": suite}, Settings(), changes, quick=True)
+    rows = wdm.score_table(wdm.moment_runs(bench), dreams.PAPER_R2)
+    assert [row["paper's R2"] for row in rows] == [0.94, "", 0.86, ""]
+    monkeypatch.setattr(dreams, "is_dreams", lambda _: True)
+    zeros = np.mean([np.sum(catalog["Mg"] == 0) for catalog in suite])
+    assert f"has {zeros:,.0f} subhalos without gas" in dreams.formulas(bench).note
 
 
 def test_the_zooms_are_not_the_dreams_boxes(real_data):

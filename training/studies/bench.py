@@ -1,7 +1,7 @@
 """What every study stands on: the suites, the papers' recipes, and runs that are fitted once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Literal
@@ -106,6 +106,8 @@ class Bench:
         fitting |= {"data": design | {"physics": "study"}, "model.properties": present or ["Mt"]}
 
         if recipe.task == "manifold":
+            if "Mstar" not in suite[0]:
+                raise UnsupportedError("The manifold's cut needs Mstar, which the suite lacks.")
             model |= {"targets": (), "known": None}
         else:
             wdm = "inverse_mass" in varying(suite) and recipe.task == "wdm"
@@ -115,7 +117,9 @@ class Bench:
         # `revise` writes into the tables that it is given.
         fitting = {key: dict(v) if isinstance(v, dict) else v for key, v in fitting.items()}
         return revise(
-            recipe, {**fitting, **self.changes} | {f"model.{k}": v for k, v in model.items()}
+            recipe,
+            {**fitting, **self.changes, "data.scale_with": None}
+            | {f"model.{k}": v for k, v in model.items()},
         )
 
     def run(self, recipe: Recipe, suite: Suite, label: str) -> Run:
@@ -123,7 +127,7 @@ class Bench:
         key = identity(recipe, suite, version("tepid"), self.trials)
         if key not in self.runs:
             store = ModelStore(self.settings.home / "studies")
-            splits = split(_in_box(suite, recipe.data.box_mpc_h), recipe.data)
+            splits = split(suite, recipe.data)
             device = pick_device(self.settings.device)
             if not store.versions(key):
                 print(f"  fitting {label}", flush=True)
@@ -138,14 +142,6 @@ class Bench:
 
     def grid(self, recipes: Mapping[str, Recipe]) -> dict[str, Run]:
         return {label: self.run(recipe, self.lh, label) for label, recipe in recipes.items()}
-
-
-def _in_box(suite: Suite, side: float | None) -> Suite:
-    """A table does not state its box, which halos that cross the edge need."""
-    if suite[0].header.box_mpc_h:
-        return suite
-    cached = [replace(c, header=replace(c.header, box_mpc_h=side)) for c in suite.cached]
-    return replace(suite, cached=cached)
 
 
 def varying(suite: Suite) -> list[str]:

@@ -84,9 +84,8 @@ def fiducial(bench: Bench) -> Fiducial:
         found = Fiducial(model, f"The model is {card.reference}, of {card.trained_on}.", None)
         return replace(found, held_out=cv and found.new_in(cv))
     if cv:
-        recipe = bench.recipe("camels-cv", cv)
-        if "data.scale_with" not in bench.changes:
-            recipe = revise(recipe, {"data.scale_with": bench.lh_folder})
+        other = bench.changes.get("data.scale_with", bench.lh_folder)
+        recipe = revise(bench.recipe("camels-cv", cv), {"data.scale_with": other})
         run = bench.run(recipe, cv, "the CV autoencoder")
         scaling = "the LH set" if recipe.data.scale_with else "that set itself"
         origin = f"The model is fitted to {len(run.splits.train)} CV boxes, scaled by {scaling}."

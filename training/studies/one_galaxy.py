@@ -42,7 +42,7 @@ def one_galaxy(bench: Bench) -> Finding:
         inputs = {"properties": [*columns], "targets": ["omega_m"], "marginalise": False}
         recipe = bench.recipe("cosmology-astrid-galaxy", suite, **inputs)
         # The autoencoder's own split, so that neither network has seen the test simulations.
-        data = model.card.recipe.data.model_dump() | {"scale_with": None}
+        data = model.card.recipe.data.model_dump()
         return bench.run(revise(recipe, {"data": data, "selection": {}}), suite, label)
 
     inputs = {"properties": full.properties}

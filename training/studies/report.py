@@ -28,7 +28,7 @@ STUDIES: dict[str, tuple[Callable[[Bench], Finding], str, str]] = {
     "latents": (manifold.latents, MANIFOLD, "Latents against properties (Fig. 4)"),
     "one-galaxy": (one_galaxy.one_galaxy, MANIFOLD, "Omega_m from one galaxy (Figs. 5, 6)"),
 }
-NOT_APPLICABLE = "unsupported", "too_few_simulations", "no_rows"
+NOT_APPLICABLE = "unsupported", "too_few_simulations", "no_rows", "missing_properties"
 MOCK = "Mock boxes, not simulations"
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 70rem;
@@ -104,7 +104,9 @@ def _tag(name: str, text: str) -> str:
 
 def cell(value: str | float | Score) -> str:
     if isinstance(value, Score):
-        return f"{value.value:.3g} ± {value.error:.1g}"
+        # A bootstrap over one simulation finds no error, which is not the same as a small one.
+        known = value.error > 1e-9 * abs(value.value)
+        return f"{value.value:.3g}" + known * f" ± {value.error:.1g}"
     return str(value) if isinstance(value, str | int) else f"{value:.3g}"
 
 

@@ -61,14 +61,17 @@ def mass_function(bench: Bench) -> Finding:
 
     figure, (left, right) = panels(2)
     catalog = suite[worst]
-    edges = 10 ** np.arange(np.log10(catalog["Mt"].min()), np.log10(catalog["Mt"].max()) + 0.2, 0.2)
+    edges = 10 ** np.arange(
+        np.log10(catalog["Mt"].min()), np.log10(catalog["Mt"].max()) + 0.15, 0.15
+    )
     for cut in (0, *CUTS):
         counts = np.histogram(catalog["Mt"][catalog["dm_particles"] >= cut + bool(cut)], edges)[0]
         label = f"over {cut} particles" if cut else "all"
-        steps = left.stairs(counts / 0.2, edges, label=label, lw=1.3)
+        density = np.where(counts, counts / 0.15, np.nan)
+        (line,) = left.plot(edges[:-1] * 10**0.075, density, "o-", ms=5 - cut / 17, label=label)
         if cut:
-            left.axvline(cut * particle[worst], color=steps.get_edgecolor(), ls="--", lw=0.8)
-            right.axhline(cut, color=steps.get_edgecolor(), ls="--", lw=0.8)
+            left.axvline(cut * particle[worst], color=line.get_color(), ls="--", lw=0.8)
+            right.axhline(cut, color=line.get_color(), ls="--", lw=0.8)
     left.axvline(limit[worst], color=GUIDE, ls=":", label=r"$M_\mathrm{lim}$")
     left.set(xscale="log", yscale="log", ylabel="subhalos per dex")
     left.set_xlabel(r"$M_\mathrm{t}$ [$M_\odot/h$]")

@@ -7,8 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tepid_core.hosts import WIDEST_HALO
 from tepid_core.model import FlowModel
-from tepid_core.plots.scores import draw_coverage, draw_predictions, title
+from tepid_core.parameters import parameter
+from tepid_core.plots.scores import draw_coverage, draw_predictions
 from tepid_core.plots.style import GUIDE, axis_label, panels
 from tepid_core.properties import MEMBERSHIP, POSITION, PROPERTIES
 from training.dataset import make_dataset
@@ -61,6 +63,9 @@ def moment_runs(bench: Bench) -> Runs:
 def halo_runs(bench: Bench) -> Runs:
     if lacking := [name for name in (*MEMBERSHIP, *POSITION, "Mt") if name not in bench.lh[0]]:
         raise UnsupportedError(f"Halo graphs need {', '.join(lacking)}, which the suite lacks.")
+    stated = bench.lh[0].header.box_mpc_h or "data.box_mpc_h" in bench.changes
+    if not stated and np.ptp(bench.lh[0].stack(POSITION)) > WIDEST_HALO:
+        raise UnsupportedError("Halo graphs need the box's side: give --set data.box_mpc_h=SIDE.")
     choices = _choices(bench) | {"no": ()}
     return bench.grid(
         {
@@ -127,8 +132,15 @@ def prediction_panels(runs: Runs) -> Figure:
     for axes, (label, run, key) in zip(grid, shown, strict=True):
         found, metrics = run.evaluated.predictions[key], run.evaluated.evaluation.metrics[key]
         draw_predictions(axes, key, found.truth, found.percentiles, found.simulation, metrics)
-        axes.set_title(f"{label}\n{title(key)}", fontsize=10)
+        axes.texts[-1].set_bbox({"color": "white", "alpha": 0.8, "pad": 1})
+        axes.set_title(_title(label, run, key), fontsize=10)
     return figure
+
+
+def _title(label: str, run: Run, key: str) -> str:
+    known = run.model.card.recipe.model.known
+    state = "known" if "|" in key else "unknown"
+    return f"{label}\n{parameter(known).label} {state}" if known else label
 
 
 def _sizes(runs: Runs) -> str:
@@ -181,7 +193,10 @@ def halos(bench: Bench) -> Finding:
 
 def coverage(bench: Bench) -> Finding:
     runs = dict(moment_runs(bench))
-    note = "The band is two standard errors. The KS test is of the ranks and of TARP, at 1%."
+    note = (
+        f"{_sizes(runs)} The band is two standard errors. The KS test, of the ranks and of TARP "
+        "at 1%, sees little where that band is wide."
+    )
     try:
         runs |= halo_runs(bench)
     except UnsupportedError as error:
@@ -193,7 +208,7 @@ def coverage(bench: Bench) -> Finding:
         report = run.evaluated.evaluation.reports[key]
         curves = {"central intervals": report.rank_coverage, "TARP": report.tarp_coverage}
         draw_coverage(axes, key, curves, run.evaluated.evaluation.simulations)
-        axes.set_title(f"{label}\n{title(key)}", fontsize=10)
+        axes.set_title(_title(label, run, key), fontsize=10)
         rows.append(
             {
                 "model": label,
