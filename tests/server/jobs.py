@@ -4,10 +4,22 @@ from pathlib import Path
 from uuid import uuid4
 
 from models_store import EXAMPLE_CATALOG
+from service.openapi import request_body
 from tests.server.running import until
 
 LEASE = 4
 FAULTY = {"PYTHONPATH": Path(__file__).parent / "faults", "TEPID_LEASE_SECONDS": LEASE}
+
+_HALO = request_body("wdm")["requestBody"]["content"]["application/json"]["examples"]["halo"]
+_USUAL = _HALO["value"]["halos"][0]["subhalos"]
+_TOO_FAST = _USUAL | {"vel_x": [speed * 200 for speed in _USUAL["vel_x"]]}
+HALOS = {"halos": [{"subhalos": subhalos} for subhalos in (_USUAL, _TOO_FAST, _USUAL, _USUAL)]}
+HALO_OPTIONS = {"physics": "tng", "redshift": 0, "min_stellar_mass": 1e5, "samples": 7, "seed": 1}
+
+
+def submit_halos(client):
+    """A job with rows, one of which is outside the model's domain."""
+    return client.post("/infer/wdm", json=HALOS, params=HALO_OPTIONS | {"wait": 100})
 
 
 def submit(client, name="box.hdf5", content=None, task="wdm", headers=None, **options):

@@ -11,14 +11,14 @@ from models_store import EXAMPLE_CATALOG, ModelStore
 from tepid_core.inference import infer
 from tepid_core.job import Job, JobPage
 from tepid_core.options import Options
-from tepid_core.readers.source import InputFile
+from tepid_core.readers.source import HaloGraphs, InputFile
 from tepid_core.settings import Settings
-from tests.server.jobs import ended, refusal, submit
+from tests.server.jobs import HALO_OPTIONS, HALOS, ended, refusal, submit, submit_halos
 from tests.server.running import until
 
 
-def in_process(**options):
-    settings, source = Settings(), [InputFile(EXAMPLE_CATALOG, "box.hdf5")]
+def in_process(source, **options):
+    settings = Settings()
     return infer("wdm", source, Options(**options), ModelStore(settings.home), settings)
 
 
@@ -32,7 +32,7 @@ def test_a_job_is_accepted_and_its_reported_seed_repeats_its_answer(faulty, clie
     accepted = submit(client)
     assert (accepted.status_code, accepted.json()["status"]) == (202, "queued")
     job = Job(**client.get(accepted.headers["Location"], params={"wait": 100}).json())
-    expected = in_process(seed=job.options.seed)
+    expected = in_process([InputFile(EXAMPLE_CATALOG, "box.hdf5")], seed=job.options.seed)
     assert job.result == expected.result
     assert job.created_at <= job.started_at <= job.finished_at < job.expires_at
 
@@ -47,8 +47,8 @@ def test_a_job_is_accepted_and_its_reported_seed_repeats_its_answer(faulty, clie
 
 
 def test_rows_and_samples_download_whole_and_go_with_their_job(faulty, client):
-    options = {"per": "halo", "samples": 7, "seed": 1}
-    job, expected = Job(**submit(client, wait=100, **options).json()), in_process(**options)
+    job = Job(**submit_halos(client).json())
+    expected = in_process(HaloGraphs(**HALOS), **HALO_OPTIONS)
     table = pq.read_table(download(client, job, "rows.parquet"))
     header, *lines = csv.reader(io.TextIOWrapper(download(client, job, "rows.csv")))
     assert header == table.column_names == list(expected.rows)
