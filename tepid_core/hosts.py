@@ -17,12 +17,6 @@ def central_rows(catalog: Catalog) -> Array:
         return np.full(len(catalog), -1)
     centrals = centrals[np.argsort(catalog["halo_id"][centrals], kind="stable")]
     halos = catalog["halo_id"][centrals]
-    if (repeated := halos[1:][halos[1:] == halos[:-1]]).size:
-        raise InputError(
-            "invalid_halos",
-            f"Halo {repeated[0]} has more than one central. Set is_central once for each halo_id, "
-            "and send one simulation at a time.",
-        )
     found = np.searchsorted(halos, catalog["halo_id"]).clip(max=len(halos) - 1)
     return np.where(halos[found] == catalog["halo_id"], centrals[found], -1)
 

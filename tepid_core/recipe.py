@@ -101,6 +101,7 @@ class Architecture(Section):
     encoder: Encoder = "summary"
     properties: Properties = Field(WDM_PROPERTIES, min_length=1)
     targets: tuple[str, ...] = ()
+    optional_targets: tuple[str, ...] = Field((), description="Added where the suite varies them.")
     known: Literal["omega_m", "omega_b"] | None = None
     marginalise: bool = Field(True, description="Also serve without the known parameter.")
     summaries: Literal["moments", "histograms", "none"] = "moments"
@@ -125,7 +126,10 @@ class Training(Section):
     min_improvement: NonNegativeFloat = Field(0, description="Relative, to reset the patience.")
     batch_size: PositiveInt = 64
     learning_rate: PositiveFloat = 2e-3
-    schedule: Literal["decay", "cyclic", "constant"] = "decay"
+    schedule: Literal["decay", "cyclic", "constant"] = Field(
+        "decay",
+        description="decay: warm up, fall to zero, and keep a running average of the weights.",
+    )
     min_learning_rate: PositiveFloat = Field(1e-6, description="The floor of the cyclic schedule.")
     weight_decay: NonNegativeFloat = 0.05
     calibrate: bool = True

@@ -33,3 +33,58 @@ def server(private_home, tmp_path_factory):
     """One real `tepid serve`, for the tests that do not disturb it."""
     with running(tmp_path_factory.mktemp("server")) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def astrid(real_data, private_home):
+    from training.suites import load_suite
+
+    return load_suite(real_data / "astrid_sb7")
+
+
+@pytest.fixture(scope="session")
+def zooms(real_data, private_home):
+    from training.suites import load_suite
+
+    return load_suite(real_data / "dreams_wdm_zooms")
+
+
+@pytest.fixture(scope="session")
+def small_mocks(private_home, tmp_path_factory):
+    """The folder of a quick mock suite."""
+    from training.mock import write_suite
+
+    folder = tmp_path_factory.mktemp("small_mocks")
+    write_suite(folder, 40, seed=5, processes=1, box_mpc_h=8)
+    return folder
+
+
+@pytest.fixture
+def store(tmp_path):
+    from models_store import ModelStore
+
+    return ModelStore(tmp_path / "home")
+
+
+@pytest.fixture
+def ask(store):
+    """Answer in this process. A catalog or a dict of columns goes in as a table."""
+    import pyarrow
+
+    from tepid_core.inference import infer
+    from tepid_core.options import Options
+    from tepid_core.readers.source import HaloGraphs, InputFile
+    from tepid_core.settings import Settings
+
+    def answer(task, source, **options):
+        if isinstance(source, Path):
+            source = [source]
+        if isinstance(source, list):
+            source = [InputFile(path, path.name) for path in source]
+        elif isinstance(source, dict) and "halos" in source:
+            source = HaloGraphs(**source)
+        else:
+            source = pyarrow.table(dict(getattr(source, "columns", source)))
+        return infer(task, source, Options(**options), store, Settings())
+
+    return answer

@@ -1,16 +1,17 @@
 """A suite as examples with labels, weighted so that each simulation counts equally."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from tepid_core.card import Card
-from tepid_core.catalog import Array
+from tepid_core.catalog import Array, Catalog
 from tepid_core.errors import InputError
 from tepid_core.features import Examples, Table, box_statistics, make_examples
 from tepid_core.limits import Limits
+from tepid_core.recipe import Recipe
 from tepid_core.selection import describe, select
 from training.progress import track
 from training.splits import column
@@ -59,12 +60,19 @@ class Dataset:
         yield from generator.permutation(rows).reshape(steps, size)
 
 
+def catalogs(suite: Suite, recipe: Recipe) -> Iterator[Catalog]:
+    """Tables state no box size, so theirs is the recipe's."""
+    for catalog in suite:
+        side = catalog.header.box_mpc_h or recipe.data.box_mpc_h
+        yield replace(catalog, header=replace(catalog.header, box_mpc_h=side))
+
+
 def make_dataset(card: Card, suite: Suite, stellar_mass_cut: float | None = None) -> Dataset:
     """A recipe that takes the cut as an input gets random ones, unless one is given here."""
     recipe, limits = card.recipe, Limits()
     generator = np.random.default_rng(recipe.seed)
     parts, owners = [], []
-    for index, catalog in enumerate(track(suite, "Features")):
+    for index, catalog in enumerate(track(catalogs(suite, recipe), "Features", len(suite))):
         cuts = [stellar_mass_cut or 0.0]
         if (bounds := recipe.selection.stellar_mass_cuts) and stellar_mass_cut is None:
             repeats = recipe.training.cut_repeats

@@ -1,6 +1,5 @@
 """The card of a model that is about to be fitted: what it is for, its prior and its scaling."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -9,19 +8,19 @@ import numpy as np
 from scipy.stats import kstest
 
 from tepid_core.card import Card, Scaling
-from tepid_core.catalog import Array, Catalog, Header
+from tepid_core.catalog import Array, Header
 from tepid_core.errors import InputError
 from tepid_core.parameters import parameter
 from tepid_core.recipe import Recipe
 from tepid_core.selection import describe, select
 from tepid_core.summaries import HISTOGRAM_BINS, is_magnitude, logarithm, often_zero
+from training.dataset import catalogs
 from training.recipe_files import PATHS, revise
 from training.splits import Splits, column, marks
 from training.suites import Suite
 
 LIBRARIES = ("tepid", "torch", "pyro-ppl", "torch-geometric", "numpy", "scipy")
 SCALING_ROWS = 2_000_000
-NO_STARS = 1e30
 
 
 def draft_card(recipe: Recipe, splits: Splits | None, scale_on: Suite | None = None) -> Card:
@@ -86,6 +85,9 @@ def _as_the_data_is(recipe: Recipe, splits: Splits) -> Recipe:
         changes |= {"data.physics": "mock", "data.trained_on": origin, "data.credit": ""}
     if header.redshift is None and recipe.data.redshift is None:
         raise InputError("redshift_needed", "This suite states no redshift: give data.redshift.")
+    varied = [name for name, values in splits.whole.parameters.items() if np.ptp(values) > 0]
+    if more := [name for name in recipe.model.optional_targets if name in varied]:
+        changes["model.targets"] = tuple(dict.fromkeys((*recipe.targets, *more)))
     selection = recipe.selection
     if not selection.stellar_mass_cuts and "Mstar" in splits.train[0]:
         # A suite that was cut before it came here must have the same cut made on every input.
@@ -131,13 +133,9 @@ def _design_range(name: str, values: Array) -> tuple[float, float]:
     return float(max(low, values.min() / 2) if values.min() > 0 else low), float(high)
 
 
-def selected(suite: Suite, recipe: Recipe) -> Iterator[Catalog]:
-    return (select(catalog, recipe, 0) for catalog in suite)
-
-
 def _floors_and_edges(recipe: Recipe, suite: Suite) -> Scaling:
     pieces: dict[str, list[Array]] = {name: [] for name in recipe.properties}
-    for catalog in selected(suite, recipe):
+    for catalog in (select(whole, recipe, 0) for whole in catalogs(suite, recipe)):
         for name, piece in pieces.items():
             piece.append(catalog[name][:: 1 + len(catalog) * len(suite) // SCALING_ROWS].copy())
     scaling = Scaling()
@@ -145,7 +143,7 @@ def _floors_and_edges(recipe: Recipe, suite: Suite) -> Scaling:
         values = np.concatenate(piece)
         if not len(values):
             raise InputError("no_rows", f"No subhalo passes the selection ({describe(recipe)}).")
-        present = values[values < NO_STARS] if is_magnitude(name) else values[values > 0]
+        present = values[values != 0]
         if not len(present):
             raise InputError("missing_properties", f"{name} is zero everywhere: leave it out.")
         if is_magnitude(name):

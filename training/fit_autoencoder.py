@@ -16,8 +16,10 @@ from training.suites import Suite
 
 VALIDATION_ROWS = 20_000
 REFERENCE_ROWS = 200_000
-# Errors are weighed relative to each width's own, down to this much.
-ERROR_FLOOR = 3e-3
+# The plain loss comes first, since it finds the best fold for the narrowest widths. Later each width
+# is weighed by the inverse root of its error, down to the floor, which polishes the wide ones.
+PLAIN_SHARE = 0.6
+ERROR_FLOOR = 1e-3
 
 
 def fit_autoencoder(
@@ -41,7 +43,7 @@ def fit_autoencoder(
     checked = validation.thinned(VALIDATION_ROWS)
     emphasis = torch.ones(len(names) + 1, device=device)
     draws = settings.widths_per_galaxy
-    plain = [0.0]
+    history: list[float] = []
 
     def loss(rows: Array) -> Tensor:
         batch = x[rows]
@@ -54,11 +56,12 @@ def fit_autoencoder(
 
     def validate() -> float:
         errors = checked.weights @ squared_errors(network, checked)
-        plain[0] = float(errors.mean())
+        history.append(float(errors.mean()))
         if draws == "all":
-            return plain[0]
-        emphasis.copy_(torch.from_numpy(1 / (errors + ERROR_FLOOR)))
-        return float(np.exp(np.log(errors + ERROR_FLOOR).mean()))
+            return history[-1]
+        if len(history) > PLAIN_SHARE * settings.epochs:
+            emphasis.copy_(torch.from_numpy((errors + ERROR_FLOOR) ** -0.5))
+        return float(np.sqrt(errors + ERROR_FLOOR).mean())
 
     generator = np.random.default_rng(recipe.seed)
     size = min(settings.batch_size, len(train))
@@ -70,7 +73,7 @@ def fit_autoencoder(
         loss,
         validate,
         "Autoencoder",
-        on_epoch and (lambda epoch, _: on_epoch(epoch, plain[0])),
+        on_epoch and (lambda epoch, _: on_epoch(epoch, history[-1])),
     )
     reference = validation.thinned(REFERENCE_ROWS)
     errors, weights = squared_errors(network.requires_grad_(False), reference), reference.weights

@@ -25,9 +25,9 @@ VALIDATION_ROWS = 30_000
 SAMPLE_ROWS = 200_000
 BLOCK = 16_384
 Calibrations = list[tuple[float, float]]
-# Pairs of a widening and a tail weight: a few to judge each epoch by, and many to choose from.
+# Pairs of a widening and a tail power: a few to judge each epoch by, and many to choose from.
 COARSE = [(widening, UNCALIBRATED[1]) for widening in np.linspace(0, 1, 5)]
-FINE = list(product(np.linspace(-1, 1.6, 53), (UNCALIBRATED[1], 0.15, 0.25, 0.35, 0.5)))
+FINE = list(product(np.linspace(-0.8, 1.4, 45), (0.3, 0.6, 0.8, 1, 1.2, 1.4, 1.7)))
 
 
 def fit_flow(

@@ -7,8 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import track
+from training.progress import track
 
 Task = TypeVar("Task")
 Done = TypeVar("Done")
@@ -28,6 +27,4 @@ def in_parallel(
             results = pool.map(work, tasks)
         else:
             results = map(work, tasks)
-        console = Console(stderr=True)
-        silent = not console.is_terminal
-        return list(track(results, title, len(tasks), console=console, disable=silent))
+        return list(track(results, title, len(tasks)))

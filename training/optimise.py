@@ -2,11 +2,13 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tepid_core.errors import InputError
 from tepid_core.recipe import Training
@@ -16,6 +18,8 @@ Batch = TypeVar("Batch")
 OnEpoch = Callable[[int, float], None]
 """Called with each epoch and its validation loss. It may raise, to stop the training."""
 CYCLE_STEPS = 1000
+# Weights are averaged over about the last tenth of the steps, which removes most of their noise.
+AVERAGING = 10
 
 
 def optimise(
@@ -35,6 +39,7 @@ def optimise(
     )
     total = settings.epochs * steps_per_epoch
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: _rate(s, total, settings))
+    averages = [p.detach().clone() for p in parameters]
     best, best_state, progressed = math.inf, None, 0
     for epoch in track(range(settings.epochs + 1), description):
         for batch in batches() if epoch else ():
@@ -43,14 +48,18 @@ def optimise(
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimiser.step()
             schedule.step()
-        with torch.no_grad():
+            memory = schedule.last_epoch / (schedule.last_epoch + AVERAGING)
+            get_ema_multi_avg_fn(memory if settings.schedule == "decay" else 0)(
+                averages, parameters, 0
+            )
+        with torch.no_grad(), _swapped(parameters, averages):
             score = validate()
+            if score < best:
+                if best_state is None or best - score > settings.min_improvement * abs(best):
+                    progressed = epoch
+                best, best_state = score, copy.deepcopy(network.state_dict())
         if not math.isfinite(score):
             break
-        if score < best:
-            if best_state is None or best - score > settings.min_improvement * abs(best):
-                progressed = epoch
-            best, best_state = score, copy.deepcopy(network.state_dict())
         if on_epoch:
             on_epoch(epoch, score)
         if epoch - progressed >= settings.patience:
@@ -59,6 +68,16 @@ def optimise(
         raise InputError("diverged", "The loss is not finite. Lower training.learning_rate.")
     network.load_state_dict(best_state)
     return best
+
+
+@contextmanager
+def _swapped(parameters: list[nn.Parameter], others: list[Tensor]) -> Iterator[None]:
+    own = [p.data for p in parameters]
+    for p, other in zip(parameters, others, strict=True):
+        p.data = other
+    yield
+    for p, data in zip(parameters, own, strict=True):
+        p.data = data
 
 
 def _rate(step: int, total: int, settings: Training) -> float:

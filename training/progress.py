@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 CONSOLE = Console(stderr=True)
 
 
-def track(items: Iterable[Item], description: str) -> Iterable[Item]:
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     if not CONSOLE.is_terminal:
         return items
-    return rich.progress.track(items, description, console=CONSOLE, transient=True)
+    return rich.progress.track(items, description, total, console=CONSOLE, transient=True)

@@ -31,7 +31,7 @@ def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> R
     except ValueError as error:
         raise InputError("invalid_recipe", f"{path.name} is not UTF-8 TOML: {error}.") from None
     if isinstance(data := fields.get("data"), dict):
-        given = [key for key in PATHS if isinstance(data.get(key), str)]
+        given = [key for key in PATHS if data.get(key) and isinstance(data[key], str)]
         data |= {key: str(path.parent / Path(data[key]).expanduser()) for key in given}
     return _validated({"name": path.stem} | fields, changes or {})
 

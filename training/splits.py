@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tepid_core.card import Card
 from tepid_core.catalog import Array
 from tepid_core.errors import InputError
-from tepid_core.parameters import PARAMETERS
 from tepid_core.recipe import Data, Recipe
 from training.suites import Suite, load_suite
 
@@ -76,10 +76,12 @@ def column(suite: Suite, name: str) -> Array:
 
 
 def marks(suite: Suite) -> list[str]:
-    """Recognise a simulation under any name, by its size and its parameters."""
-    names = sorted(PARAMETERS.keys() & suite.parameters.keys())
-    identities = (
-        f"{len(catalog)} " + " ".join(f"{suite.parameters[name][i]:.4g}" for name in names)
-        for i, catalog in enumerate(suite)
-    )
-    return [hashlib.sha256(identity.encode()).hexdigest()[:10] for identity in identities]
+    """Recognise a simulation under any name, by the first masses in its catalog."""
+    firsts = (catalog["Mt" if "Mt" in catalog else min(catalog.columns)][:256] for catalog in suite)
+    return [hashlib.sha256(values.tobytes()).hexdigest()[:10] for values in firsts]
+
+
+def unseen(card: Card, suite: Suite) -> Suite:
+    """The simulations that the model was neither fitted nor tuned on."""
+    seen = set(card.seen)
+    return suite.subset(index for index, mark in enumerate(marks(suite)) if mark not in seen)

@@ -36,6 +36,12 @@ def fit(
     torch.manual_seed(recipe.seed)
     scale_on = None
     if recipe.data.scale_with:
+        if not Path(recipe.data.scale_with).exists():
+            raise InputError(
+                "suite_needed",
+                "This recipe takes its scaling from another suite. Say where that is with --set "
+                "data.scale_with=FOLDER, or leave the value empty to scale by the training suite.",
+            )
         other = load_suite(Path(recipe.data.scale_with), labelled=False)
         check_suite(recipe, other)
         # Its own training split, so that a model of that suite gets the very same scaling.

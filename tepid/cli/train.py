@@ -56,7 +56,7 @@ def mock(
     design: Annotated[
         Literal["wdm", "lh", "cv", "1p"], typer.Option(help="DREAMS-like, or a CAMELS design.")
     ] = "wdm",
-    box_mpc_h: Annotated[float, typer.Option(min=5, max=200)] = 25,
+    box_mpc_h: Annotated[float, typer.Option(min=4, max=100)] = 25,
 ) -> None:
     """Write mock boxes from a small physical model. They are not simulations."""
     from training.mock import write_suite
@@ -98,7 +98,7 @@ def evaluate(
     from tepid_core.settings import Settings
     from training.draft import check_suite
     from training.evaluation_files import evaluation_files
-    from training.splits import marks
+    from training.splits import unseen
     from training.suites import load_suite
 
     store = open_store()
@@ -106,16 +106,13 @@ def evaluate(
     if min_stellar_mass and not card.recipe.selection.stellar_mass_cuts:
         raise InputError("invalid_option", f"{card.name} has a fixed cut: leave that option out.")
     simulations = load_suite(suite, parameters, labelled=card.task != "manifold")
-    seen = set(card.seen)
-    unseen = simulations.subset(i for i, mark in enumerate(marks(simulations)) if mark not in seen)
-    if not len(unseen):
+    new = unseen(card, simulations)
+    if not len(new):
         raise InputError("empty_suite", f"{card.reference} was trained on all these simulations.")
-    check_suite(card.recipe, unseen)
-    evaluated = training.evaluate.evaluate(
-        loaded(card, store, Settings()), unseen, min_stellar_mass
-    )
+    check_suite(card.recipe, new)
+    evaluated = training.evaluate.evaluate(loaded(card, store, Settings()), new, min_stellar_mass)
     evaluation = evaluated.evaluation
-    print(f"{card.reference} on the {len(unseen):,} of {len(simulations):,} simulations new to it:")
+    print(f"{card.reference} on the {len(new):,} of {len(simulations):,} simulations new to it:")
     print_metrics(evaluation.metrics)
     if evaluation.outside_domain is not None:
         print(f"{evaluation.outside_domain:.1%} of the input is outside the model's domain.")

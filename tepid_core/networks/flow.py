@@ -22,7 +22,8 @@ from tepid_core.recipe import Architecture
 SPLINE_BOUND = 6.0
 EDGE = 1e-6
 HEAD_WIDTH = 64
-UNCALIBRATED = 0.0, 1e-3
+TAIL_START = 2.5
+UNCALIBRATED = 0.0, 1.0
 _UNIT_SLOPE = math.log(math.e - 1)
 
 
@@ -59,13 +60,13 @@ class PriorBox(nn.Module):
 class Shape:
     """One-dimensional flows. `raw` ends in a location, a log scale and each spline's knots.
 
-    `calibration` ends in two numbers: one is added to the log scale, and the other, tau, makes the
-    tails heavier by turning each standardised distance d into asinh(tau d) / tau.
+    `calibration` ends in two numbers: one is added to the log scale, and the other is the power of
+    a sinh-arcsinh map of the distance from the location, which makes the tails heavier below 1.
     """
 
     def __init__(self, raw: Tensor, bins: int, calibration: Tensor) -> None:
         raw = raw.double()
-        widening, self.tau = calibration.double().unbind(-1)
+        widening, self.power = calibration.double().unbind(-1)
         self.location, self.scale = raw[..., 0], (raw[..., 1] + widening).clamp(-9, 3).exp()
         self.below, self.above = self._distance(-1), self._distance(1)
         self.half_span = (self.above - self.below) / 2
@@ -77,7 +78,10 @@ class Shape:
             self.splines.append(ConditionedSpline(shares, SPLINE_BOUND, "quadratic"))
 
     def _distance(self, unit: Tensor | int) -> Tensor:
-        return (self.tau * (unit - self.location) / self.scale).asinh() / self.tau
+        return TAIL_START / self.power * (self.power * self._angle(unit)).sinh()
+
+    def _angle(self, unit: Tensor | int) -> Tensor:
+        return ((unit - self.location) / (TAIL_START * self.scale)).asinh()
 
     def log_prob(self, unit: Tensor) -> Tensor:
         distance = self._distance(unit)
@@ -86,7 +90,8 @@ class Shape:
             _log_2sinh((self.above - distance) / 2),
         )
         z = left - right + self.offset
-        stretch = self.scale * (self.tau * distance).cosh()
+        angle = self._angle(unit)
+        stretch = self.scale * angle.cosh() / (self.power * angle).cosh()
         log_slope = _log_2sinh(self.half_span) - left - right - stretch.log()
         for spline in self.splines:
             # Pyro evaluates the spline even outside its bound, where that can give NaN gradients.
@@ -101,7 +106,8 @@ class Shape:
             z, _ = spline.spline_op(z, inverse=True)
         z = z - self.offset
         distance = self.below + softplus(z + self.half_span) - softplus(z - self.half_span)
-        return self.location + self.scale * (self.tau * distance).sinh() / self.tau
+        angle = (self.power * distance / TAIL_START).asinh() / self.power
+        return self.location + self.scale * TAIL_START * angle.sinh()
 
 
 class Conditional(nn.Module):

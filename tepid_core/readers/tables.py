@@ -117,7 +117,22 @@ def read_table(table: Table, wanted: Collection[str], naming: Naming, limits: Li
     columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     if "halo_id" in columns and "is_central" in columns:
         check_centrals(columns["halo_id"], columns["is_central"])
+    _check_no_totals(columns)
     return Catalog(columns, np.arange(rows))
+
+
+def _check_no_totals(columns: dict[str, Array]) -> None:
+    """A spreadsheet's row of sums would pass for one enormous subhalo."""
+    sums = [
+        name
+        for name, values in columns.items()
+        if name in PROPERTIES and len(values) > 3 and values[-1]
+        if np.isclose(values[-1], values[:-1].sum(dtype=np.float64), rtol=1e-4, atol=0)
+    ]
+    if 2 * len(sums) > len(columns.keys() & PROPERTIES.keys()):
+        raise InputError(
+            "invalid_values", f"The last row holds the totals of {', '.join(sums)}. Remove it."
+        )
 
 
 def _values(name: str, column: pa.Array, title: str, first_row: int, naming: Naming) -> Array:

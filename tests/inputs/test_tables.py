@@ -11,6 +11,7 @@ from tepid_core.limits import Limits
 from tepid_core.options import Options
 from tepid_core.properties import PROPERTIES
 from tepid_core.readers.read import read_catalog
+from tepid_core.readers.source import InputFile
 from tests.inputs.files import EVERYTHING, assert_same, read, refusal, write
 
 CSV = """halo_id,is_central,Mstar,Rstar,vel_x,vel_y,vel_z
@@ -218,3 +219,10 @@ def test_wrong_units_are_not_physical(real_catalogs, factor):
         for name in catalog.columns.keys() & names:
             with pytest.raises(InputError, match=f"{name} is typically"):
                 Catalog({name: catalog[name] * factor}, catalog.ids).check_units(names)
+
+
+def test_a_row_of_totals_is_not_taken_for_a_subhalo(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("name,Mt,Mstar\na,1e11,1e9\nb,2e11,3e9\nc,4e11,5e9\nTotal,7e11,9e9\n")
+    with pytest.raises(InputError, match="totals of"):
+        read_catalog([InputFile(path, "table.csv")], ["Mt", "Mstar"], Options(), Limits())

@@ -1,0 +1,1 @@
+"""Tepid beside what a lab would assemble. Run `make bench`."""

@@ -1,0 +1,148 @@
+"""Upload to answer, through curl, the client, the command and Python."""
+
+import http.client
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from statistics import median
+
+import httpx
+import numpy as np
+
+import tepid
+from benchmarks import inputs, usual_stack
+from benchmarks.timing import faster, line, race, seconds, show, within
+from tests.server.running import TEPID, Program, free_port, running, until
+
+INFER = "/infer/wdm?wait=60"
+CLIENTS, JOBS_EACH = 16, 25
+
+
+@contextmanager
+def usual_server(scratch):
+    redis, port = free_port(), free_port()
+    env = {"USUAL_REDIS": f"redis://127.0.0.1:{redis}", "OMP_NUM_THREADS": 1}
+    python, module = (sys.executable, "-m"), "benchmarks.usual_stack"
+    commands = (
+        ["redis-server", "--bind", "127.0.0.1", "--port", redis, "--save", ""],
+        [*python, "celery", "-A", f"{module}.celery", "worker", "--concurrency", 2],
+        [*python, "uvicorn", f"{module}:app", "--port", port, "--log-level", "warning"],
+    )
+    url = f"http://127.0.0.1:{port}"
+
+    def is_up():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{url}/health", trust_env=False).is_success
+
+    with ExitStack() as stack:
+        for command in commands:
+            stack.enter_context(Program(command, scratch / "usual.log", env))
+        until(is_up)
+        yield url
+
+
+def curl(url, path):
+    """curl's own clock, which leaves out the start of its process."""
+    command = ["curl", "-sSf", "--noproxy", "*", "-w", "\n%{time_total}", "-F", f"catalog=@{path}"]
+    answer, _, total = subprocess.check_output([*command, url], text=True).rpartition("\n")
+    assert "percentiles" in answer
+    return float(total)
+
+
+def under_load(url, route, path):
+    """Jobs a second, and the 95th percentile of /health meanwhile."""
+    request = httpx.Request("POST", url, files={"catalog": path.read_bytes()})
+    body, headers = request.read(), {"Content-Type": request.headers["Content-Type"]}
+
+    def ask(connection, *arguments):
+        connection.request(*arguments)
+        response = connection.getresponse()
+        assert (response.read(), response.status)[1] == 200
+
+    def connect():
+        return http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)
+
+    def client():
+        connection = connect()
+        for _ in range(JOBS_EACH):
+            ask(connection, "POST", route, body, headers)
+        return time.perf_counter()
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        start, probe, delays = time.perf_counter(), connect(), []
+        clients = [pool.submit(client) for _ in range(CLIENTS)]
+        while not all(future.done() for future in clients):
+            delays.append(seconds(partial(ask, probe, "GET", "/health")))
+            time.sleep(0.05)
+    duration = max(future.result() for future in clients) - start
+    return CLIENTS * JOBS_EACH / duration, np.percentile(delays, 95)
+
+
+def main(scratch, _data):
+    bare, wide, with_ids = inputs.boxes(scratch)
+    sized = {f"{path.stat().st_size / 1e6:.0f} MB": path for path in (bare, wide)}
+    start = time.perf_counter()
+    with running(scratch / "serving") as server:
+        ready = time.perf_counter() - start
+        first = curl(server.url + INFER, bare)
+        warm = median(curl(server.url + INFER, bare) for _ in range(21))
+        line("`tepid serve` until `/health` is ready", show(ready), "", "")
+        within("the first job after that, against a warm one", first, warm, 3)
+        with usual_server(scratch) as usual:
+            urls = server.url + INFER, f"{usual}/infer"
+            for size, path in sized.items():
+                times = [[curl(url, path) for url in urls] for _ in range(45)][4:]
+                faster(f"one box by curl, {size}", *np.median(times, axis=0), 2)
+
+            client, session = tepid.Client(server.url), httpx.Client(trust_env=False, timeout=60)
+
+            def post(path):
+                with path.open("rb") as file:
+                    session.post(urls[1], files={"catalog": file}).raise_for_status()
+
+            for what, path, target in (("", wide, 2), (" and 120 MB of particle IDs", with_ids, 5)):
+                times = race(partial(client.infer, "wdm", path), partial(post, path))
+                faster(f"the larger box{what}, through the client", *times, target)
+
+            for size, path in sized.items():
+                runs = [
+                    (*under_load(server.url, INFER, path), under_load(usual, "/infer", path)[0])
+                    for _ in range(3)
+                ]
+                ours, health, theirs = np.median(runs, axis=0)
+                verdict = f"{ours / theirs:.1f}x (target 2x); `/health` {show(health)} (target 50)"
+                line(f"16 clients, {size}", f"{ours:.0f} jobs/s", f"{theirs:.0f} jobs/s", verdict)
+
+        command = [*TEPID, "infer", "wdm", wide, "--json"]
+        commands = {
+            "`tepid --help`": [*TEPID, "--help"],
+            "`tepid infer --server`, one box": [*command, "--server", server.url],
+            "`tepid infer` in its own process, one box": command,
+        }
+        for what, words in commands.items():
+            line(what, show(*race(partial(subprocess.check_output, words), repeats=3)), "", "")
+
+    def usual_answer():
+        usual_stack.answer(str(with_link(wide, scratch)))
+
+    faster("one box in Python", *race(partial(tepid.infer, "wdm", wide), usual_answer))
+    model = usual_stack.HaloModel()
+    ours, loop, batched = race(
+        lambda: tepid.infer("wdm", wide, per="halo").rows,
+        partial(usual_stack.halo_table, wide, model, batched=False),
+        partial(usual_stack.halo_table, wide, model, batched=True),
+        repeats=7,
+    )
+    halos = len(tepid.infer("wdm", wide, per="halo").rows)
+    faster(f"its {halos} halos, file to table, against a loop", ours, loop, 10)
+    faster("the same, against batched zuko", ours, batched, 3)
+
+
+def with_link(path, scratch):
+    """The usual task deletes its upload, so it gets a second name for the file."""
+    link = scratch / "upload.hdf5"
+    link.hardlink_to(path)
+    return link
