@@ -10,7 +10,7 @@ from scipy.stats import spearmanr
 from tepid_core.settings import Settings
 from training.studies import dreams, wdm
 from training.studies.bench import Bench
-from training.studies.manifold import rank_correlation
+from training.studies.manifold import BARYON_OFFSET, rank_correlation
 from training.studies.one_galaxy import residual_noise
 from training.studies.report import STUDIES
 from training.studies.resolution import fragmentation_mass, particle_mass
@@ -77,6 +77,17 @@ def test_real_galaxies_leave_the_manifold_with_omega_m_and_not_agn(tepid, real_d
     rows = {row["parameter"]: row for row in table(tmp_path / "one-parameter.csv")}
     for name, moves in {"omega_m": "yes", "a_sn1": "yes", "a_agn1": "no", "a_agn2": "no"}.items():
         assert rows[name]["moves off"] == rows[name]["paper"] == moves
+
+
+def test_the_bundled_fiducial_manifold_feels_the_baryon_fraction(tepid, real_data, tmp_path):
+    suite = "--suite", real_data / "astrid_sb7"
+    printed = tepid(
+        "study", "hypercube", *suite, "--model=manifold-astrid-fiducial", "--out", tmp_path
+    )
+    rows = table(tmp_path / "hypercube.csv")
+    found = {row["against"]: float(row["rank correlation of RMSE"]) for row in rows}
+    assert "not seen these 854" in printed
+    assert found[BARYON_OFFSET] >= 0.75 and abs(found["sigma_8"]) < 0.1
 
 
 def test_only_whole_unmarked_boxes_count_as_dreams(mocks):

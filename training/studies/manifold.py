@@ -151,6 +151,7 @@ def hypercube(bench: Bench) -> Finding:
     colours = {"c": values["a_sn1"], "norm": LogNorm()} if "a_sn1" in values else {"c": COLOURS[0]}
     for axes, (label, x) in zip(grid, shown.items(), strict=True):
         points = axes.scatter(x, rmse, s=8, lw=0, **colours)
+        axes.locator_params("x", nbins=5)
         axes.set(xlabel=label, ylabel=f"mean RMSE at width {k}")
     if "a_sn1" in values:
         bar = figure.colorbar(points, ax=grid, label=axis_label("a_sn1"), format="%g", pad=0.01)

@@ -132,7 +132,8 @@ def prediction_panels(runs: Runs) -> Figure:
     for axes, (label, run, key) in zip(grid, shown, strict=True):
         found, metrics = run.evaluated.predictions[key], run.evaluated.evaluation.metrics[key]
         draw_predictions(axes, key, found.truth, found.percentiles, found.simulation, metrics)
-        axes.texts[-1].set_bbox({"color": "white", "alpha": 0.8, "pad": 1})
+        low, high = axes.get_ylim()
+        axes.set_ylim(low, high + 0.2 * (high - low))  # Room for the scores, above every point.
         axes.set_title(_title(label, run, key), fontsize=10)
     return figure
 
