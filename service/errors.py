@@ -12,7 +12,6 @@ from starlette.requests import ClientDisconnect
 
 from tepid_core.errors import NotFoundError, TepidError
 from tepid_core.job import Error
-from tepid_core.options import Options
 from worker.database import Unavailable
 from worker.files import DISK_FULL, describe, is_disk_full
 from worker.records import Failure
@@ -75,7 +74,8 @@ def _failure(request: Request, error: Exception) -> Failure:
         case TepidError():
             return Failure.of(error)
         case RequestValidationError():
-            return Failure("invalid_option", _option_message(error), 422)
+            problems = [problem | {"loc": problem["loc"][1:]} for problem in error.errors()]
+            return Failure("invalid_option", f"{describe(problems)}. See /docs.", 422)
         case HTTPException(status_code=status):
             code = {404: "not_found", 405: "method_not_allowed"}.get(status, "bad_request")
             message = f"{error.detail}: {request.method} here. The routes are listed at /docs."
@@ -87,11 +87,3 @@ def _failure(request: Request, error: Exception) -> Failure:
     if isinstance(error, Unavailable):
         return DATABASE_DOWN
     return Failure("internal_error", "The server failed. Its log has the cause.")
-
-
-def _option_message(error: RequestValidationError) -> str:
-    problems = [problem | {"loc": problem["loc"][1:]} for problem in error.errors()]
-    if unknown := [p["loc"][0][:100] for p in problems if p["type"] == "extra_forbidden"]:
-        known = ", ".join(["wait", *Options.model_fields])
-        return f"There is no option {unknown[0]!r}. Choose from: {known}."
-    return f"{describe(problems)}. See /docs for what each option takes."

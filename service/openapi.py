@@ -1,8 +1,9 @@
-"""What FastAPI cannot learn from the routes, since they read their own bodies."""
+"""What FastAPI cannot learn from the routes, since they read their own bodies and options."""
 
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
 
 from tepid_core.options import Task
 from tepid_core.readers.source import HaloGraphs
@@ -41,6 +42,7 @@ _GALAXIES = {
     "Zstar": [0.009, 0.003],
     "SFR": [1.5, 0.05],
     "J": [1100, 130],
+    "V": [210, 260],
     "Rstar": [4.5, 3.2],
     "Rt": [85, 24],
     "Rmax": [32, 13],
@@ -62,6 +64,16 @@ def request_body(task: Task) -> dict[str, Any]:
     graphs = {"schema": {"$ref": "#/components/schemas/HaloGraphs"}, "examples": {"halo": example}}
     content = {"multipart/form-data": {"schema": _FILES}, "application/json": graphs}
     return {"requestBody": {"required": True, "content": content}}
+
+
+def query_parameters(options: type[BaseModel]) -> dict[str, Any]:
+    """A URL has no null: an option is left out instead."""
+    parameters = [
+        {"name": name, "in": "query", "description": field["description"]}
+        | {"schema": field.get("anyOf", [field])[0]}
+        for name, field in options.model_json_schema()["properties"].items()
+    ]
+    return {"parameters": parameters}
 
 
 def add_halo_graphs(app: FastAPI) -> None:

@@ -6,17 +6,19 @@ import secrets
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import ValidationError
 
 from service.access import Owner
 from service.errors import ErrorBody, Refusal, documented
 from service.jobs import Wait, job_response, unknown_job
-from service.openapi import request_body
+from service.openapi import query_parameters, request_body
 from service.state import Shared, State
 from service.uploads import Upload
 from tepid_core.errors import InputError
 from tepid_core.job import Job
 from tepid_core.options import Options, Task
+from worker.files import describe
 from worker.records import Record
 
 SUMMARIES: dict[Task, str] = {
@@ -51,22 +53,35 @@ def _add_route(task: Task) -> None:
         | documented(409, model=Job)
         | documented(413, 422, 500, 507, model=ErrorBody | Job)
         | documented(404, 415, 429),
-        openapi_extra=request_body(task),
+        openapi_extra=request_body(task) | query_parameters(Submission),
     )
     async def submit(
-        request: Request,
-        state: Shared,
-        owner: Owner,
-        options: Annotated[Submission, Query()],
-        idempotency_key: IdempotencyKey = None,
+        request: Request, state: Shared, owner: Owner, idempotency_key: IdempotencyKey = None
     ) -> Response:
         """Send catalog files under `catalog` (repeat it for chunks), or halo graphs as JSON."""
+        options = _options(request)
         chosen = options.model_dump(exclude={"wait"}, exclude_defaults=True)
         queued = await _accept(request, state, task, chosen, owner, idempotency_key)
         if not (job := await state.waiting.until_ended(queued, options.wait)):
             raise unknown_job()
         status = 202 if job.finished_at is None else job.error_status or 200
         return job_response(job, state.settings, status, {"Location": f"/jobs/{job.id}"})
+
+
+def _options(request: Request) -> Submission:
+    """FastAPI's own parsing keeps only the last of a repeated option, and takes a millisecond."""
+    query = request.query_params
+    for name in query:
+        if name not in Submission.model_fields:
+            known = ", ".join(Submission.model_fields)
+            problem = f"There is no option {name[:100]!r}. Choose from: {known}."
+            raise InputError("invalid_option", problem)
+        if len(query.getlist(name)) > 1:
+            raise InputError("invalid_option", f"Give {name} once. A list takes commas.")
+    try:
+        return Submission.model_validate(dict(query))
+    except ValidationError as error:
+        raise InputError("invalid_option", f"{describe(error.errors())}. See /docs.") from None
 
 
 async def _accept(

@@ -50,7 +50,15 @@ def test_a_large_malformed_json_body_fails_its_job_with_the_place(client):
 
 
 @pytest.mark.parametrize(
-    "option", [{"sample": 5}, {"wait": 301}, {"wait": "nan"}, {"per": "box"}, {"omega_m": "inf"}]
+    "option",
+    [
+        {"sample": 5},
+        {"wait": 301},
+        {"wait": "nan"},
+        {"per": "box"},
+        {"omega_m": "inf"},
+        {"units": ["Mstar=1e10 Msun/h", "Rstar=Mpc/h"]},
+    ],
 )
 def test_a_bad_option_is_named(client, option):
     response = submit(client, **option)

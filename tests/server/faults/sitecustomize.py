@@ -34,7 +34,7 @@ def misbehave(name, home):
         case "sigkill":
             os.kill(os.getpid(), signal.SIGKILL)
         case "hog":
-            _kept = b"x" * 2**30
+            _kept = b"x" * (1500 * 2**20)
             time.sleep(600)
         case "oom" | "oom-once" if first or name.startswith("oom."):
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 GiB")
