@@ -53,7 +53,7 @@ function numbers(result) {
     return number(symbol(name), `${at(50)} ${unit.replace("1/keV", "keV⁻¹")}`, `68%: ${at(16)} to ${at(84)}`, `95%: ${at(2.5)} to ${at(97.5)}`);
   });
   const { mass } = posteriors;
-  return [medians, mass && number("95% lower limit", `> ${short(mass.lower_limit_95)} keV`, `prior alone: > ${short(mass.prior_lower_limit_95)} keV`)];
+  return [medians, mass && number("95% lower limit", `> ${short(mass.lower_limit_95)} keV`, `prior alone: >\u00a0${short(mass.prior_lower_limit_95)}\u00a0keV`)];
 }
 
 function provenance({ model, input, domain, seed, device, prior }) {
@@ -63,7 +63,7 @@ function provenance({ model, input, domain, seed, device, prior }) {
   return el("section", { className: "card" }, el("h2", {}, "Behind this answer"), facts({
     Model: el("a", { href: `#models/${model.name}:${model.version}` }, `${model.name}:${model.version}`),
     "Trained on": prose(model.trained_on),
-    "Domain check": [verdict, domain.p_value !== null && ` (p = ${domain.p_value.toPrecision(2)})`],
+    "Domain check": [verdict, domain.ok && domain.p_value !== null && ` (p = ${domain.p_value.toPrecision(2)})`],
     Input: [`${count(input.rows_used)} of ${count(input.rows)} rows, ${input.physics} physics`, ...known],
     Prior: prior?.replaceAll("_", " "),
     Run: `On ${device}${Number.isSafeInteger(seed) ? `, with seed ${seed}` : ""}`,

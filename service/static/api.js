@@ -56,8 +56,11 @@ export async function untilEnded(job, signal, onstatus) {
 const blobOf = async (path) => URL.createObjectURL(await (await request(path)).blob());
 
 export function figure(path, alt, scale = 1) {
-  const holder = el("div", { className: "scroll" }, el("p", { className: "muted" }, "Drawing the figure…"));
-  const show = ({ target }) => holder.replaceChildren(Object.assign(target, { width: target.naturalWidth * scale }));
+  const holder = el("div", {}, el("p", { className: "muted" }, "Drawing the figure…"));
+  function show({ target: image }) {
+    image.width = image.naturalWidth * scale;
+    holder.replaceChildren(el("a", { href: image.src, target: "_blank", title: "Open at full size" }, image));
+  }
   blobOf(path).then(
     (src) => el("img", { className: "figure", alt, src, onload: show }),
     (error) => holder.replaceChildren(notice(error.message, "error")),

@@ -92,7 +92,8 @@ form.onsubmit = (event) => {
 };
 
 // Only a mock model fits the mock box. Any other answers by force, and the answer says so.
-$("example").onclick = () => {
+$("example").onclick = async () => {
+  if (!cards.length) cards = await json("models");
   const task = fields.task.value, named = form.querySelector("[name=model]").value;
   const own = cards.filter((card) => card.task === task && (!named || card.name === named));
   const card = own.find((one) => one.physics === "mock") ?? own.find((one) => one.per === "catalog") ?? own[0];

@@ -127,19 +127,25 @@ def _corner(posteriors: Mapping[str, Posterior], names: list[str]) -> Figure:
             key = _draw_joint(axes, posteriors[other], posteriors[name])
             axes.set(xlabel=axis_label(other), ylabel=axis_label(name))
             axes.set(xlim=figure.axes[column * (column + 1) // 2].get_xlim())
-            axes.set(ylim=diagonal.get_xlim())
-            axes.yaxis.set_major_locator(MaxNLocator(4, prune="both"))
+            axes.set(ylim=diagonal.get_xlim(), yticks=_inner_ticks(*diagonal.get_xlim()))
     for axes in figure.axes:
-        axes.xaxis.set_major_locator(MaxNLocator(4, prune="both"))
+        axes.set_xticks(_inner_ticks(*axes.get_xlim()))
         axes.label_outer()
     figure.text(far, far, key, ha="right", va="top", fontsize=8, color=GUIDE)
     return figure
 
 
+def _inner_ticks(low: float, high: float) -> list[float]:
+    """None at the edges, where the labels of two panels would collide."""
+    low, high = low + 0.07 * (high - low), high - 0.07 * (high - low)
+    ticks = MaxNLocator(4, steps=[1, 2, 4, 5, 10]).tick_values(low, high)
+    return [tick for tick in ticks if low <= tick <= high]
+
+
 def _draw_joint(axes: Axes, across: Posterior, up: Posterior) -> str:
     """Returns the key. Marginals do not tell the correlation, so no contours come from them."""
     x, y = np.array(across.samples), np.array(up.samples)
-    if len(x) >= FEWEST_FOR_CONTOURS:
+    if len(x) >= FEWEST_FOR_CONTOURS and x.std() and y.std():
         grid_x, grid_y, density = _smoothed(x, y, _span(across), _span(up))
         # Levels from the samples themselves, so that smoothing does not widen the regions.
         at_samples = density[_nearest(grid_y, y), _nearest(grid_x, x)]

@@ -72,5 +72,5 @@ def _draw(axes: Axes, name: str, x: Array, rows: Mapping[str, Array]) -> None:
     axes.set_ylabel(axis_label(name))
     if len(x):
         bottom, top = axes.get_ylim()
-        axes.set_ylim(bottom, top + (top - bottom) * (0.3 if of_mass else 0.1))
-        axes.legend(frameon=False, fontsize=8, loc="upper left", labelspacing=0.25)
+        axes.set_ylim(bottom, top + (top - bottom) * (0.4 if of_mass else 0.15))
+        axes.legend(fontsize=8, loc="upper left", labelspacing=0.25, framealpha=0.9, fancybox=False)
