@@ -23,6 +23,7 @@ class Scaling(BaseModel):
     features: dict[str, tuple[float, float]] = Field({}, description="Mean and spread of each.")
     subhalo_features: dict[str, tuple[float, float]] = {}
     profile: list[str] = Field([], description="The statistics that the domain check compares.")
+    wrong_samples: list[str] = Field([], description="What the domain check has detectors for.")
 
 
 class Card(BaseModel):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
-import h5py
 import numpy as np
 
 from tepid_core.card import Card
@@ -17,7 +16,7 @@ from tepid_core.matching import Objection, Request, rank, refusal
 from tepid_core.model import ManifoldModel, Model, load_model
 from tepid_core.options import Options, Per, Task
 from tepid_core.properties import MEMBERSHIP
-from tepid_core.readers.read import read_catalog
+from tepid_core.readers.read import kind_of, read_catalog
 from tepid_core.readers.source import HaloGraphs, Source
 from tepid_core.result import Answer, Domain, InputUsed, ModelUsed, Result
 from tepid_core.selection import describe, select
@@ -38,13 +37,15 @@ def infer(
 ) -> Answer:
     cards = [store.resolve(options.model)] if options.model else store.defaults(task)
     _check_options(task, cards, options)
-    per = options.per or (cards[0].per if options.model else _usual_per(task, source))
+    kind = _kind(source)
+    usual: Per = "galaxy" if task == "manifold" else "halo" if kind == "json" else "catalog"
+    per = options.per or (cards[0].per if options.model else usual)
     wanted = {name for card in cards if card.per == per for name in card.recipe.columns}
     if any(card.recipe.selection.central_must_pass for card in cards if card.per == per):
         wanted.update(MEMBERSHIP)
     catalog = read_catalog(source, wanted, options, settings)
     cut = options.min_stellar_mass
-    if cut is None and isinstance(source, Sequence) and h5py.is_hdf5(source[0].path):
+    if cut is None and kind == "hdf5":
         cut = 0  # SUBFIND lists every subhalo that it finds.
     physics = _physics(task, cards, catalog, options, settings)
     request = Request(task, per, physics, catalog, options, cut)
@@ -103,10 +104,10 @@ def _check_options(task: Task, cards: list[Card], options: Options) -> None:
         raise InputError("invalid_option", "k is the width of a manifold model: leave it out.")
 
 
-def _usual_per(task: Task, source: Source) -> Per:
-    if task == "manifold":
-        return "galaxy"
-    return "halo" if isinstance(source, HaloGraphs) else "catalog"
+def _kind(source: Source) -> str:
+    if isinstance(source, HaloGraphs):
+        return "json"
+    return kind_of(source[0]) if isinstance(source, Sequence) and source else "table"
 
 
 def _physics(

@@ -72,7 +72,8 @@ def refusal(cards: Sequence[Card], request: Request, late: dict[str, Objection])
         return InputError(against[0].code, f"{cards[0].reference} cannot answer. {reasons}")
     lines = [f"No model fits this input ({request.task}, per {request.per})."]
     for card in sorted(cards, key=lambda card: card not in close):
-        shown = found[card.name] if card in close else found[card.name][:1]
+        all_count = card in close or (request.options.force and card.per == request.per)
+        shown = found[card.name] if all_count else found[card.name][:1]
         lines.append(f"- {card.name}: {' '.join(objection.reason for objection in shown)}")
     if not close and request.task == "wdm" and request.per == "catalog":
         lines.append(_WAYS_ON)

@@ -46,7 +46,7 @@ class FlowModel:
         return p_values, p_values >= THRESHOLDS[self.card.per]
 
     def explain(self, examples: Examples) -> str:
-        return self.domain.explain(examples.profile)
+        return self.domain.explain(examples.profile, self.card.scaling.wrong_samples)
 
     def weights(self) -> Weights:
         return _export(self.network) | _prefixed("domain.", vars(self.domain))

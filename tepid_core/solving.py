@@ -17,6 +17,8 @@ DEFAULT_SAMPLES = 1000
 # Every simulated mass function puts over a fifth of its galaxies in each dex above a cut, so among
 # N galaxies the lightest is more than this many dex over N above it less than once in 3,000 tries.
 LARGEST_GAP = 40
+# In dex. A cut is often quoted loosely, and a resolution limit is never sharp.
+ROUNDING = 0.1
 
 
 class NothingSelectedError(Exception):
@@ -159,6 +161,6 @@ def _missing_dwarfs(card: Card, selected: Catalog, stated: float | None) -> list
     lightest = float(selected["Mstar"].min())
     # Centrals are left out of the count, since a sample of halos holds only massive ones.
     galaxies = len(selected) - (selected["is_central"].sum() if card.per == "halo" else 0)
-    if galaxies * np.log10(lightest / cut) <= LARGEST_GAP:
+    if galaxies * (np.log10(lightest / cut) - ROUNDING) <= LARGEST_GAP:
         return []
     return [f"Mstar stops at {lightest:.3g} Msun/h, and the model counts galaxies down to {cut:g}."]

@@ -19,6 +19,7 @@ from training.suites import Suite
 
 # This share of the random cuts is no cut at all, since that is what most users have.
 UNCUT_SHARE = 0.25
+MAX_EDGES = Limits().max_edges
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,23 @@ def catalogs(suite: Suite, recipe: Recipe) -> Iterator[Catalog]:
         yield replace(catalog, header=replace(catalog.header, box_mpc_h=side))
 
 
+def examples_of(card: Card, selected: Catalog, stellar_mass_cut: float) -> Examples | None:
+    if not len(selected):
+        return None
+    box = box_statistics(selected, card.recipe, card.scaling)
+    return make_examples(
+        selected,
+        card.recipe,
+        card.scaling,
+        box=box,
+        stellar_mass_cut=stellar_mass_cut,
+        max_edges=MAX_EDGES,
+    )
+
+
 def make_dataset(card: Card, suite: Suite, stellar_mass_cut: float | None = None) -> Dataset:
     """A recipe that takes the cut as an input gets random ones, unless one is given here."""
-    recipe, limits = card.recipe, Limits()
+    recipe = card.recipe
     generator = np.random.default_rng(recipe.seed)
     parts, owners = [], []
     for index, catalog in enumerate(track(catalogs(suite, recipe), "Features", len(suite))):
@@ -80,17 +95,7 @@ def make_dataset(card: Card, suite: Suite, stellar_mass_cut: float | None = None
             depth = (depth - UNCUT_SHARE) / (1 - UNCUT_SHARE)
             cuts = np.where(depth < 0, 0, bounds[0] * (bounds[1] / bounds[0]) ** depth).tolist()
         for cut in cuts:
-            if not len(chosen := select(catalog, recipe, cut)):
-                continue
-            examples = make_examples(
-                chosen,
-                recipe,
-                card.scaling,
-                box=box_statistics(chosen, recipe, card.scaling),
-                stellar_mass_cut=cut,
-                max_edges=limits.max_edges,
-            )
-            if examples is not None:
+            if examples := examples_of(card, select(catalog, recipe, cut), cut):
                 parts.append(examples)
                 owners.append(np.full(len(examples), index))
     if not parts:

@@ -16,8 +16,8 @@ from training.suites import Suite
 
 VALIDATION_ROWS = 20_000
 REFERENCE_ROWS = 200_000
-# The plain loss comes first, since it finds the best fold for the narrowest widths. Later each width
-# is weighed by the inverse root of its error, down to the floor, which polishes the wide ones.
+# The plain loss comes first, since it finds the best fold for the narrowest widths. Later, widths
+# with smaller errors (down to the floor) weigh more, which polishes the wide ones.
 PLAIN_SHARE = 0.6
 ERROR_FLOOR = 1e-3
 
@@ -60,7 +60,7 @@ def fit_autoencoder(
         if draws == "all":
             return history[-1]
         if len(history) > PLAIN_SHARE * settings.epochs:
-            emphasis.copy_(torch.from_numpy((errors + ERROR_FLOOR) ** -0.5))
+            emphasis.copy_(torch.from_numpy((errors + ERROR_FLOOR) ** -0.7))
         return float(np.sqrt(errors + ERROR_FLOOR).mean())
 
     generator = np.random.default_rng(recipe.seed)

@@ -1,7 +1,7 @@
 """Fit a posterior model: scaling, linear path, ensemble, calibration and domain check."""
 
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,13 +9,14 @@ from torch import Tensor
 
 from tepid_core.card import Card
 from tepid_core.catalog import Array
-from tepid_core.domain import DomainCheck
 from tepid_core.features import Examples, Table
 from tepid_core.model import FlowModel
 from tepid_core.networks.flow import UNCALIBRATED, Conditional, Shape
 from tepid_core.networks.posterior import Embedder, Estimator, PosteriorNetwork
 from tepid_core.summaries import subhalo_feature_names
+from training.calibration import COARSE, FINE, Calibrations, Trial, choose, try_calibrations
 from training.dataset import Dataset, make_dataset, standard_scaling
+from training.fit_domain import fit_domain
 from training.fit_embedding import fit_embedding
 from training.optimise import OnEpoch, optimise
 from training.ridge import fit_ridge
@@ -24,40 +25,35 @@ from training.splits import Splits, rotations
 VALIDATION_ROWS = 30_000
 SAMPLE_ROWS = 200_000
 BLOCK = 16_384
-Calibrations = list[tuple[float, float]]
-# Pairs of a widening and a tail power: a few to judge each epoch by, and many to choose from.
-COARSE = [(widening, UNCALIBRATED[1]) for widening in np.linspace(0, 1, 5)]
-FINE = list(product(np.linspace(-0.8, 1.4, 45), (0.3, 0.6, 0.8, 1, 1.2, 1.4, 1.7)))
 
 
 def fit_flow(
     card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
 ) -> tuple[FlowModel, float]:
     """The model, and its validation loss: the mean negative log posterior of the truth."""
-    network, domain, losses = _fit_network(card, splits, device, on_epoch)
-    best = np.mean([float(loss.min(0).values.sum()) for loss in losses])
-    for rotated in islice(rotations(splits), card.recipe.training.calibration_refits):
-        *_, more = _fit_network(card.model_copy(deep=True), rotated, device, None)
-        losses = [total + loss for total, loss in zip(losses, more, strict=True)]
-    for estimator, loss in zip(network.estimators.values(), losses, strict=True):
-        assert isinstance(estimator, Estimator)
-        options = torch.tensor(_calibrations(card, FINE), dtype=torch.float32, device=device)
-        estimator.flow.calibration = options[loss.argmin(0)]
-    return FlowModel(card, device, network.requires_grad_(False), domain), float(best)
+    train, validation = _datasets(card, splits)
+    network, trials = _fit_network(card, train, validation, device, on_epoch)
+    domain = fit_domain(card, train.thinned(SAMPLE_ROWS), validation)
+    del train, validation
+    refits = [
+        _fit_network(card.model_copy(deep=True), *_datasets(card, rotated), device, None)[1]
+        for rotated in islice(rotations(splits), card.recipe.training.calibration_refits)
+    ]
+    for estimator, *own in zip(network.estimators.values(), trials, *refits, strict=True):
+        estimator.flow.calibration = choose(own)
+    loss = float(np.mean([trial.best_loss for trial in trials]))
+    return FlowModel(card, device, network.requires_grad_(False), domain), loss
 
 
-def _calibrations(card: Card, grid: Calibrations) -> Calibrations:
-    return grid if card.recipe.training.calibrate else [UNCALIBRATED]
+def _datasets(card: Card, splits: Splits) -> tuple[Dataset, Dataset]:
+    train, validation = (make_dataset(card, part) for part in (splits.train, splits.validation))
+    return train, validation.thinned(VALIDATION_ROWS)
 
 
 def _fit_network(
-    card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None
-) -> tuple[PosteriorNetwork, DomainCheck, list[Tensor]]:
-    """Also gives each estimator's validation loss by calibration and target."""
-    train = make_dataset(card, splits.train)
-    validation = make_dataset(card, splits.validation).thinned(VALIDATION_ROWS)
-    domain = _fit_domain(train.thinned(SAMPLE_ROWS), validation)
-    card.scaling.profile = train.examples.profile.names
+    card: Card, train: Dataset, validation: Dataset, device: torch.device, on_epoch: OnEpoch | None
+) -> tuple[PosteriorNetwork, list[Trial]]:
+    """Not yet calibrated: each estimator comes with its trial on the validation split."""
     nodes = None
     if graphs := train.examples.graphs:
         nodes = graphs.nodes[:: 1 + len(graphs.nodes) // SAMPLE_ROWS]
@@ -71,22 +67,14 @@ def _fit_network(
 
     network = PosteriorNetwork(card).to(device)
     network.embedder = embedder
-    losses: list[Tensor] = []
+    trials: list[Trial] = []
     for mode, estimator in network.estimators.items():
         assert isinstance(estimator, Estimator)
         if estimator.scale_nodes and nodes is not None:
             estimator.scale_nodes.fit_whitening(estimator.tensor(nodes))
-        report = None if losses else on_epoch
-        losses.append(_fit_estimator(card, estimator, mode, train, validation, report))
-    return network, domain, losses
-
-
-def _fit_domain(train: Dataset, validation: Dataset) -> DomainCheck:
-    parts = (train, validation)
-    values = np.concatenate([data.examples.profile.values for data in parts])
-    simulation = np.concatenate([train.simulation, validation.simulation + len(train.suite)])
-    weights = np.concatenate([data.weights * len(data.suite) for data in parts])
-    return DomainCheck.fit(Table(train.examples.profile.names, values), simulation, weights)
+        report = None if trials else on_epoch
+        trials.append(_fit_estimator(card, estimator, mode, train, validation, report))
+    return network, trials
 
 
 def _embedded(data: Dataset, embedder: Embedder, card: Card) -> Dataset:
@@ -104,7 +92,7 @@ def _fit_estimator(
     train: Dataset,
     validation: Dataset,
     on_epoch: OnEpoch | None,
-) -> Tensor:
+) -> Trial:
     recipe, flow = card.recipe, estimator.flow
     known = [recipe.model.known] if mode == "given" and recipe.model.known else []
 
@@ -134,12 +122,11 @@ def _fit_estimator(
         return -Shape(raw, flow.bins, flow.calibration).log_prob(unit[rows]).mean()
 
     @torch.no_grad()
-    def validation_losses(grid: Calibrations) -> Tensor:
+    def trial(grid: Calibrations) -> Trial:
         raw = torch.cat([shapes(*block).mean(0) for block in held_out])
-        options = estimator.tensor(np.array(_calibrations(card, grid)))[:, None, None]
-        batches = options.split(1 + BLOCK // held_unit.numel())
-        fits = [weights @ Shape(raw, flow.bins, batch).log_prob(held_unit) for batch in batches]
-        return -torch.cat(fits) - jacobian
+        grid = grid if recipe.training.calibrate else [UNCALIBRATED]
+        found = try_calibrations(grid, raw, flow.bins, held_unit, weights, len(validation.suite))
+        return replace(found, loss=found.loss - jacobian)
 
     generator = np.random.default_rng(recipe.seed)
     size = min(recipe.training.batch_size, len(train))
@@ -150,11 +137,11 @@ def _fit_estimator(
         lambda: train.batches(size, generator),
         loss,
         # Judged as if calibrated, so that overconfidence alone does not stop the training.
-        lambda: float(validation_losses(COARSE).min(0).values.sum()),
+        lambda: trial(COARSE).best_loss,
         f"Flow, {known[0]} known" if known else "Flow",
         on_epoch,
     )
-    return validation_losses(FINE)
+    return trial(FINE)
 
 
 def _fit_linear_path(estimator: Estimator, data: Dataset, given: Array, unit: Tensor) -> None:

@@ -84,6 +84,11 @@ class Shape:
         return ((unit - self.location) / (TAIL_START * self.scale)).asinh()
 
     def log_prob(self, unit: Tensor) -> Tensor:
+        z, log_slope = self.to_base(unit)
+        return logistic_log_prob(z) + log_slope
+
+    def to_base(self, unit: Tensor) -> tuple[Tensor, Tensor]:
+        """The standard logistic variable, and the log of its derivative."""
         distance = self._distance(unit)
         left, right = (
             _log_2sinh((distance - self.below) / 2),
@@ -98,7 +103,7 @@ class Shape:
             inside = z.abs() < SPLINE_BOUND
             moved, log_det = spline.spline_op(torch.where(inside, z, 0))
             z, log_slope = torch.where(inside, moved, z), log_slope + log_det * inside
-        return log_slope - 2 * _log_2cosh(z / 2)
+        return z, log_slope
 
     def quantile(self, levels: Tensor) -> Tensor:
         z = levels.logit().expand(torch.broadcast_shapes(levels.shape, self.offset.shape))
@@ -167,6 +172,10 @@ class Flow(nn.Module):
             value = Shape(raw, self.bins, self.calibration[i]).quantile(level)
             drawn = torch.cat([drawn.expand(len(value), -1, -1), value[..., None]], -1)
         return drawn
+
+
+def logistic_log_prob(z: Tensor) -> Tensor:
+    return -2 * _log_2cosh(z / 2)
 
 
 def _log_2cosh(x: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ WRONG = {
     "lengths too small": lambda c: scaled(c, RADII, 1e-3),
     "harder stellar cut": lambda c: c.take(c["Mstar"] > 1e9),
     "harder total mass cut": lambda c: c.take(c["Mt"] > 2e11),
+    "centrals only": lambda c: c.take(c["is_central"]),
     "satellites only": lambda c: c.take(~c["is_central"]),
     "satellites only, unmarked": lambda c: without_hosts(c.take(~c["is_central"])),
 }
@@ -157,7 +158,7 @@ def test_no_rows_after_the_selection(ask, box):
 
 
 def test_part_of_a_real_box_serves_galaxies_and_whole_halos_but_no_box_answer(ask, real_data):
-    chunks = sorted((real_data / "subfind" / "tng100-2").glob("*.[01].hdf5"))
+    chunks = sorted((real_data / "subfind" / "tng100-2").glob("*.[0-5].hdf5"))
     options = {"physics": "tng", "force": True}
     with pytest.raises(InputError, match="needs the whole box"):
         ask("cosmology", chunks, **options)
@@ -165,7 +166,7 @@ def test_part_of_a_real_box_serves_galaxies_and_whole_halos_but_no_box_answer(as
     halos = ask("cosmology", chunks, per="halo", **options)
     assert galaxies.result.input.known["omega_b"].source == "header"
     assert not galaxies.result.domain.ok
-    assert halos.rows["subhalos"].sum() < galaxies.result.answers
+    assert 0 < halos.rows["subhalos"].sum() <= galaxies.result.answers
     assert halos.rows["id"].tolist() == list(range(len(halos.rows["id"])))
 
 
