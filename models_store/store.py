@@ -12,7 +12,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -86,9 +86,9 @@ class ModelStore:
         promoted = sorted(
             self.root.glob(f"*/aliases/{PRODUCTION}"), key=lambda alias: -alias.stat().st_mtime_ns
         )
-        bundled = sorted(BUNDLED.glob(f"*/aliases/{PRODUCTION}"))
-        names = dict.fromkeys(alias.parts[-3] for alias in (*promoted, *bundled))
-        return [card for name in names if (card := self.resolve(name)).task == task]
+        own = {alias.parts[-3]: self.resolve(alias.parts[-3]) for alias in promoted}
+        bundled = [card for card in _bundled_defaults() if card.name not in own]
+        return [card for card in (*own.values(), *bundled) if card.task == task]
 
     def folder(self, card: Card) -> Path:
         return self.versions(card.name)[card.version]
@@ -137,6 +137,12 @@ class ModelStore:
         draft = folder / f".{uuid4().hex}"
         _write(draft, f"{card.version}\n".encode())
         draft.replace(folder / alias)
+
+
+@cache
+def _bundled_defaults() -> list[Card]:
+    aliases = sorted(BUNDLED.glob(f"*/aliases/{PRODUCTION}"))
+    return [_read_card(alias.parents[1] / alias.read_text().strip() / CARD) for alias in aliases]
 
 
 def _entries(folder: Path) -> list[str]:

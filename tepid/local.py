@@ -1,10 +1,13 @@
 """Inference in this process."""
 
+import os
+from functools import lru_cache
 from typing import Any
 
 from tepid.arguments import prepare
 from tepid.results import Result
 from tepid_core.options import Task
+from tepid_core.settings import Settings
 
 
 def infer(task: Task, source: Any, **options: Any) -> Result:
@@ -19,7 +22,12 @@ def infer(task: Task, source: Any, **options: Any) -> Result:
     # Only now, so that a mistyped argument does not wait for torch.
     from models_store import ModelStore
     from tepid_core import inference
-    from tepid_core.settings import Settings
 
-    settings = Settings()
+    settings = _settings(tuple(item for item in os.environ.items() if item[0].startswith("TEPID_")))
     return Result.of(inference.infer(task, catalog, parsed, ModelStore(settings.home), settings))
+
+
+@lru_cache(maxsize=1)
+def _settings(_environment: tuple[tuple[str, str], ...]) -> Settings:
+    """Reading the settings takes a quarter as long as answering for a box."""
+    return Settings()

@@ -84,11 +84,11 @@ class Catalog:
         for name in names:
             if name not in PROPERTIES or name not in self:
                 continue
-            sample = self[name][:: 1 + len(self) // 50_000]
-            sample = sample[np.isfinite(sample) & (sample != 0)]
+            sample = self[name][:: 1 + len(self) // 1000]
+            sample = np.sort(sample[np.isfinite(sample) & (sample != 0)])
             if not len(sample):
                 continue
-            typical = float(np.median(sample.astype(np.float64)))
+            typical = float(sample[len(sample) // 2])
             low, high = PROPERTIES[name].physical
             if not low <= typical <= high:
                 unit = PROPERTIES[name].unit or "as a mass fraction"

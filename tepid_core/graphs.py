@@ -88,15 +88,21 @@ def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: i
     centroids = np.add.reduceat(offsets, starts) / sizes[:, None]
     outward, _ = _directions(offsets - centroids[halo])
     along, length = _directions(offsets[i] - offsets[j])
-    features = np.column_stack(
-        [length / radius, (outward[i] * outward[j]).sum(1), (outward[i] * along).sum(1)]
-    ).astype(np.float32)
+    features = np.stack(
+        [length / radius, _dot(outward[i], outward[j]), _dot(outward[i], along)],
+        1,
+        dtype=np.float32,
+    )
     features[i == j] = SELF_LOOP
     within = (edges - starts[halo[i], None]).astype(np.int32)
     return Graphs(nodes, sizes, within, features, np.bincount(halo[i], minlength=len(sizes)))
 
 
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)
+
+
 def _directions(vectors: Array) -> tuple[Array, Array]:
     """Unit vectors and lengths. Below a parsec a direction is rounding noise, so it fades out."""
-    lengths = np.linalg.norm(vectors, axis=1)
+    lengths = np.sqrt(_dot(vectors, vectors))
     return vectors / np.maximum(lengths, 1e-3)[:, None], lengths

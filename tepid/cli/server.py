@@ -1,5 +1,6 @@
 """`tepid serve`, `api` and `worker`."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -88,8 +89,17 @@ def _threads_each(processes: int) -> int:
     return max(1, min(8, cores // processes))
 
 
+def _keep_freed_memory() -> None:
+    """glibc would hand each upload's buffers back to the kernel, and fault them in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 128 * 2**20)
+        mallopt(mmap_threshold, 16 * 2**20)
+
+
 def _start(on_signal: Callable[[int, object], None] = lambda *_: sys.exit(0)) -> None:
-    """Set up the log, and make Ctrl-C and SIGTERM an orderly stop."""
+    """Set up the log and the allocator, and make Ctrl-C and SIGTERM an orderly stop."""
+    _keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("tepid").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):

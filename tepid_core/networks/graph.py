@@ -20,7 +20,7 @@ class SumMeanMax(MultiAggregation):
     def combine(self, inputs: list[Tensor]) -> Tensor:
         # A cluster has hundreds of subhalos and a dwarf five. Plain sums would saturate a layer.
         total, mean, largest = inputs
-        return torch.cat([total.asinh(), mean, largest], -1)
+        return torch.cat([total * (1 + total.abs()).rsqrt(), mean, largest], -1)
 
 
 class GraphLayer(MessagePassing):
