@@ -37,8 +37,8 @@ def train_sbi(parameters, features, bounds, seed):
     """Its neural spline flow, with every default."""
     torch.manual_seed(seed)
     low, high = torch.tensor(bounds).T
-    inference = NPE(BoxUniform(low, high), "nsf", show_progress_bars=False, tracker=NoLog())
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        inference = NPE(BoxUniform(low, high), "nsf", show_progress_bars=False, tracker=NoLog())
         simulations = (torch.tensor(array, dtype=torch.float32) for array in (parameters, features))
         inference.append_simulations(*simulations).train()
     return inference
@@ -46,7 +46,7 @@ def train_sbi(parameters, features, bounds, seed):
 
 def sbi_percentiles(inference, features, bounds):
     """(3, boxes, targets) at 16, 50 and 84, from the samples that fall inside the prior."""
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         condition = torch.tensor(features, dtype=torch.float32)
         samples = inference.build_posterior().posterior_estimator.sample((2000,), condition).numpy()
     low, high = np.array(bounds).T

@@ -19,7 +19,11 @@ from benchmarks.timing import line, race, seconds, show, within
 from models_store import ModelStore
 from tepid_core.inference import loaded
 from tepid_core.model import block_rows
-from tepid_core.properties import PROPERTIES
+from tepid_core.options import Options
+from tepid_core.properties import MEMBERSHIP, PROPERTIES
+from tepid_core.readers.layout import UNLIMITED
+from tepid_core.readers.read import read_catalog
+from tepid_core.readers.source import InputFile
 from tepid_core.settings import Settings
 from tests.science.making import as_graphs, catalog_of
 from tests.server.running import running
@@ -35,13 +39,21 @@ def bare_read(path):
         return sum(len(file["Subhalo"][field][:]) for field in fields)
 
 
+def tepid_read(path):
+    wanted = (*PROPERTIES, *MEMBERSHIP)
+    return len(read_catalog([InputFile(path, path.name)], wanted, Options(), UNLIMITED))
+
+
 def suites(scratch):
     write_suite(scratch / "suite", 1024, seed=2028)
     paths, cache = sorted((scratch / "suite").glob("*/*.hdf5")), scratch / "cache"
 
-    def bare():
+    def read_all(read):
         with ProcessPoolExecutor(2) as pool:
-            list(pool.map(bare_read, paths, chunksize=16))
+            list(pool.map(read, paths, chunksize=16))
+
+    ours, bare = race(partial(read_all, tepid_read), partial(read_all, bare_read), repeats=3)
+    within("reading 1,024 boxes, against bare h5py", ours, bare, 1.5)
 
     def load():
         return sum(map(len, load_suite(scratch / "suite", cache=cache, processes=2)))
@@ -49,8 +61,8 @@ def suites(scratch):
     times = []
     for _ in range(3):
         shutil.rmtree(cache, ignore_errors=True)
-        times.append((seconds(load), seconds(bare)))
-    within("reading and caching 1,024 boxes, against bare h5py", *np.median(times, axis=0), 1.5)
+        times.append(seconds(load))
+    within("the same, and writing their cache", np.median(times), bare, 1.5)
     line("the same from the cache", show(*race(load, repeats=3)), "", "target 2 s")
     shutil.rmtree(scratch / "suite")
     shutil.rmtree(cache)

@@ -26,7 +26,7 @@ def line(*cells):
 
 def faster(work, ours, theirs, target=None):
     wanted = f" (target {target}x)" if target else ""
-    line(work, show(ours), show(theirs), f"{theirs / ours:.1f}x faster{wanted}")
+    line(work, show(ours), show(theirs), f"{theirs / ours:.1f}x the speed{wanted}")
 
 
 def within(work, ours, floor, target):

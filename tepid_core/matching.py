@@ -155,7 +155,8 @@ def _completeness(card: Card, request: Request) -> Iterator[Objection]:
     selection = card.recipe.selection
     cuts, own_cut = selection.stellar_mass_cuts, selection.min_stellar_mass or 0
     deepest = cuts[1] if cuts else own_cut
-    if request.stellar_mass_cut is None:
+    # A SUBFIND file is uncut, but how deep it goes depends on its resolution.
+    if request.stellar_mass_cut is None or (cuts and request.options.min_stellar_mass is None):
         if card.task == "wdm" or not own_cut:
             yield Objection(
                 "completeness_needed",

@@ -9,6 +9,8 @@ from tepid_core.derived import DERIVED
 from tepid_core.properties import PROPERTIES
 
 HISTOGRAM_BINS = 14
+# Far brighter than any galaxy. It keeps a placeholder such as -1e30 from overflowing a square.
+BRIGHTEST = -100
 WHOLE = np.zeros(1, np.int64)
 Statistics = dict[str, Array]
 
@@ -24,7 +26,7 @@ def is_magnitude(name: str) -> bool:
 def logarithm(values: Array, name: str, floor: float) -> Array:
     """Magnitudes are logarithms already, and their floor is the faintest one."""
     if is_magnitude(name):
-        return np.minimum(values, np.float32(floor))
+        return values.clip(BRIGHTEST, np.float32(floor))
     return np.log10(np.maximum(values, np.float32(floor)))
 
 

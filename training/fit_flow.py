@@ -25,6 +25,8 @@ from training.splits import Splits, rotations
 VALIDATION_ROWS = 30_000
 SAMPLE_ROWS = 200_000
 BLOCK = 16_384
+# With one example for each simulation, a free spline puts bumps on the density that are only noise.
+SPLINE_PRIOR = 300
 
 
 def fit_flow(
@@ -117,9 +119,13 @@ def _fit_estimator(
     truth = estimator.tensor(validation.labels(recipe.targets))
     jacobian = weights @ estimator.box.log_jacobian(truth)
 
+    smoothed = card.per == "catalog" and recipe.training.calibrate
+    stiffness = SPLINE_PRIOR / len(train) if smoothed else 0
+
     def loss(rows: Array) -> Tensor:
         raw = shapes(train.examples.take(rows), given[rows], unit[rows])
-        return -Shape(raw, flow.bins, flow.calibration).log_prob(unit[rows]).mean()
+        misfit = -Shape(raw, flow.bins, flow.calibration).log_prob(unit[rows]).mean()
+        return misfit + stiffness * raw[..., 2:].square().sum(-1).mean()
 
     @torch.no_grad()
     def trial(grid: Calibrations) -> Trial:

@@ -170,6 +170,12 @@ def test_part_of_a_real_box_serves_galaxies_and_whole_halos_but_no_box_answer(as
     assert halos.rows["id"].tolist() == list(range(len(halos.rows["id"])))
 
 
+def test_a_subfind_box_must_say_how_deep_it_goes_before_its_satellites_are_counted(ask, real_data):
+    chunk = real_data / "subfind" / "tng100-2" / "fof_subhalo_tab_099.10.hdf5"
+    with pytest.raises(InputError, match="Give min_stellar_mass"):
+        ask("wdm", chunk, per="halo", physics="tng")
+
+
 def test_a_mock_model_never_answers_real_input_unasked(ask, mock_boxes):
     with pytest.raises(InputError, match="No model fits"):
         ask("wdm", mock_boxes[0], force=True, **MOCK | {"physics": "tng"})

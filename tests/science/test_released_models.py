@@ -13,7 +13,7 @@ RELEASED = json.loads(Path(__file__).with_name("released_answers.json").read_tex
 
 def figures(ask, card):
 
-    answer = ask(card.task, EXAMPLE_CATALOG, model=card.reference, force=True)
+    answer = ask(card.task, EXAMPLE_CATALOG, model=card.reference, force=True, min_stellar_mass=0)
     if answer.rows is None:
         return [
             value for p in answer.result.posteriors.values() for value in p.percentiles.values()

@@ -19,6 +19,7 @@ from training.suites import load_suite
 
 POSITION, VELOCITY = list(POSITION), list(VELOCITY)
 COLUMNS = [*(name for name in WDM_PROPERTIES if name != "V"), *POSITION, *VELOCITY, *MEMBERSHIP]
+TOLERANCE = 2e-6
 FOREIGN = {"model": "halos", "force": True, "physics": "tng", "redshift": 0, "min_stellar_mass": 0}
 
 
@@ -87,7 +88,7 @@ def test_translation_rotation_reflection_and_order_change_nothing(
     before = medians(ask, tng_halos.to_dict("series"), box_mpc_h=75, **FOREIGN)
     after = medians(ask, moved.to_dict("series"), box_mpc_h=75, **FOREIGN)
     assert before.std() > 1e-3
-    np.testing.assert_allclose(after, before, atol=1e-4)
+    np.testing.assert_allclose(after, before, atol=TOLERANCE)
 
 
 def test_a_halo_answers_the_same_alone_in_a_batch_and_as_json(ask, tng_halos):
@@ -100,11 +101,11 @@ def test_a_halo_answers_the_same_alone_in_a_batch_and_as_json(ask, tng_halos):
         assert median == pytest.approx(together[halo_id], abs=1e-6)
 
 
-def test_moving_one_satellite_does_change_the_answer(ask, tng_halos):
-    halo = tng_halos[tng_halos.halo_id == 5].copy()
-    before = medians(ask, as_graphs(halo), box_mpc_h=75, **FOREIGN)
-    halo.loc[halo.index[1], "pos_x"] += 900
-    assert abs(medians(ask, as_graphs(halo), box_mpc_h=75, **FOREIGN) - before).item() > 1e-5
+def test_the_tolerance_is_far_below_what_a_change_of_shape_does(ask, tng_halos):
+    options = FOREIGN | {"box_mpc_h": 75}
+    before = medians(ask, tng_halos.to_dict("series"), **options)
+    flattened = medians(ask, tng_halos.assign(pos_x=0.0).to_dict("series"), **options)
+    assert abs(flattened - before).min() > 30 * TOLERANCE
 
 
 def test_a_catalogs_box_statistics_give_its_halos_the_same_answers_as_json(ask):
