@@ -11,6 +11,7 @@ from statistics import median
 
 import httpx
 import numpy as np
+import torch
 
 import tepid
 from benchmarks import inputs, usual_stack
@@ -125,6 +126,10 @@ def main(scratch, _data):
         for what, words in commands.items():
             line(what, show(*race(partial(subprocess.check_output, words), repeats=3)), "", "")
 
+    # Both sides are quicker on one thread at these sizes.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+
     def usual_answer():
         usual_stack.answer(str(with_link(wide, scratch)))
 
@@ -139,6 +144,7 @@ def main(scratch, _data):
     halos = len(tepid.infer("wdm", wide, per="halo").rows)
     faster(f"its {halos} halos, file to table, against a loop", ours, loop, 10)
     faster("the same, against batched zuko", ours, batched, 3)
+    torch.set_num_threads(threads)
 
 
 def with_link(path, scratch):

@@ -1,8 +1,27 @@
 """Where networks run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from tepid_core.errors import TepidError
+
+SMALL_JOB_ROWS = 30_000
+
+
+@contextmanager
+def threads_for(rows: int) -> Iterator[None]:
+    """Waking other threads for each small tensor takes longer than the work."""
+    usual = torch.get_num_threads()
+    if usual == 1 or rows > SMALL_JOB_ROWS:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def pick_device(setting: str) -> torch.device:

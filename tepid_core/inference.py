@@ -9,7 +9,7 @@ import numpy as np
 
 from tepid_core.card import Card
 from tepid_core.catalog import Array, Catalog, Header
-from tepid_core.devices import pick_device
+from tepid_core.devices import pick_device, threads_for
 from tepid_core.errors import InputError, TepidError
 from tepid_core.manifold import measure_manifold
 from tepid_core.matching import Objection, Request, rank, refusal
@@ -92,7 +92,8 @@ def _answer(model: Model, request: Request, mismatches: list[str], settings: Set
     )
     if isinstance(model, ManifoldModel):
         return measure_manifold(model, selected, options.k, result)
-    return solve(model, selected, request, result, settings)
+    with threads_for(len(selected)):
+        return solve(model, selected, request, result, settings)
 
 
 def _check_options(task: Task, cards: list[Card], options: Options) -> None:
