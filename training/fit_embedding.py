@@ -18,14 +18,14 @@ from tepid_core.networks.posterior import Embedder
 from tepid_core.parameters import PARAMETERS, parameter
 from tepid_core.recipe import Training
 from training.dataset import Dataset
-from training.optimise import optimise
+from training.optimise import Stops, optimise
 
 STEPS_PER_CHECK = 500
 Sets = tuple[Tensor, Tensor]
 
 
 def fit_embedding(
-    card: Card, train: Dataset, validation: Dataset, device: torch.device
+    card: Card, train: Dataset, validation: Dataset, device: torch.device, stops: Stops
 ) -> Embedder:
     settings = card.recipe.embedding
     assert settings and train.examples.graphs
@@ -82,6 +82,7 @@ def fit_embedding(
         loss,
         lambda: float(np.mean([loss(batch).item() for batch in held_out])),
         "Embedding",
+        stops=stops,
     )
     return embedder
 

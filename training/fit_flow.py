@@ -18,7 +18,7 @@ from training.calibration import COARSE, FINE, Calibrations, Trial, choose, try_
 from training.dataset import Dataset, make_dataset, standard_scaling
 from training.fit_domain import fit_domain
 from training.fit_embedding import fit_embedding
-from training.optimise import OnEpoch, optimise
+from training.optimise import OnEpoch, Stops, optimise
 from training.ridge import fit_ridge
 from training.splits import Splits, rotations
 
@@ -34,11 +34,13 @@ def fit_flow(
 ) -> tuple[FlowModel, float]:
     """The model, and its validation loss: the mean negative log posterior of the truth."""
     train, validation = _datasets(card, splits)
-    network, trials = _fit_network(card, train, validation, device, on_epoch)
+    stops: Stops = {}
+    network, trials = _fit_network(card, train, validation, device, on_epoch, stops)
     domain = fit_domain(card, train.thinned(SAMPLE_ROWS), validation)
     del train, validation
+    # Overconfidence grows with each epoch, so only fits that stop alike can share a calibration.
     refits = [
-        _fit_network(card.model_copy(deep=True), *_datasets(card, rotated), device, None)[1]
+        _fit_network(card.model_copy(deep=True), *_datasets(card, rotated), device, None, stops)[1]
         for rotated in islice(rotations(splits), card.recipe.training.calibration_refits)
     ]
     for estimator, *own in zip(network.estimators.values(), trials, *refits, strict=True):
@@ -53,7 +55,12 @@ def _datasets(card: Card, splits: Splits) -> tuple[Dataset, Dataset]:
 
 
 def _fit_network(
-    card: Card, train: Dataset, validation: Dataset, device: torch.device, on_epoch: OnEpoch | None
+    card: Card,
+    train: Dataset,
+    validation: Dataset,
+    device: torch.device,
+    on_epoch: OnEpoch | None,
+    stops: Stops,
 ) -> tuple[PosteriorNetwork, list[Trial]]:
     """Not yet calibrated: each estimator comes with its trial on the validation split."""
     nodes = None
@@ -63,7 +70,7 @@ def _fit_network(
         card.scaling.subhalo_features = standard_scaling(Table(names, nodes))
     embedder = None
     if card.recipe.embedding:
-        embedder = fit_embedding(card, train, validation, device)
+        embedder = fit_embedding(card, train, validation, device, stops)
         train, validation = (_embedded(data, embedder, card) for data in (train, validation))
     card.scaling.features = standard_scaling(train.examples.features, train.weights)
 
@@ -75,7 +82,7 @@ def _fit_network(
         if estimator.scale_nodes and nodes is not None:
             estimator.scale_nodes.fit_whitening(estimator.tensor(nodes))
         report = None if trials else on_epoch
-        trials.append(_fit_estimator(card, estimator, mode, train, validation, report))
+        trials.append(_fit_estimator(card, estimator, mode, train, validation, report, stops))
     return network, trials
 
 
@@ -94,6 +101,7 @@ def _fit_estimator(
     train: Dataset,
     validation: Dataset,
     on_epoch: OnEpoch | None,
+    stops: Stops,
 ) -> Trial:
     recipe, flow = card.recipe, estimator.flow
     known = [recipe.model.known] if mode == "given" and recipe.model.known else []
@@ -146,6 +154,7 @@ def _fit_estimator(
         lambda: trial(COARSE).best_loss,
         f"Flow, {known[0]} known" if known else "Flow",
         on_epoch,
+        stops,
     )
     return trial(FINE)
 

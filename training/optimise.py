@@ -17,6 +17,7 @@ from training.progress import track
 Batch = TypeVar("Batch")
 OnEpoch = Callable[[int, float], None]
 """Called with each epoch and its validation loss. It may raise, to stop the training."""
+Stops = dict[str, int]
 CYCLE_STEPS = 1000
 # Weights are averaged over about the last tenth of the steps, which removes most of their noise.
 AVERAGING = 10
@@ -31,8 +32,14 @@ def optimise(
     validate: Callable[[], float],
     description: str,
     on_epoch: OnEpoch | None = None,
+    stops: Stops | None = None,
 ) -> float:
-    """Leave `network` at its best validation loss, which may be the one before any step."""
+    """Leave `network` at its best validation loss, which may be the one before any step.
+
+    That epoch goes into `stops` under `description`. If one is there already, stop at it instead.
+    """
+    stops = {} if stops is None else stops
+    fixed = stops.get(description)
     parameters = [p for p in network.parameters() if p.numel()]
     optimiser = torch.optim.AdamW(
         parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
@@ -41,7 +48,7 @@ def optimise(
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: _rate(s, total, settings))
     averages = [p.detach().clone() for p in parameters]
     best, best_state, progressed = math.inf, None, 0
-    for epoch in track(range(settings.epochs + 1), description):
+    for epoch in track(range((settings.epochs if fixed is None else fixed) + 1), description):
         for batch in batches() if epoch else ():
             optimiser.zero_grad()
             loss(batch).backward()
@@ -54,15 +61,16 @@ def optimise(
             )
         with torch.no_grad(), _swapped(parameters, averages):
             score = validate()
-            if score < best:
+            if score < best or fixed is not None:
                 if best_state is None or best - score > settings.min_improvement * abs(best):
                     progressed = epoch
                 best, best_state = score, copy.deepcopy(network.state_dict())
+                stops[description] = epoch
         if not math.isfinite(score):
             break
         if on_epoch:
             on_epoch(epoch, score)
-        if epoch - progressed >= settings.patience:
+        if fixed is None and epoch - progressed >= settings.patience:
             break
     if best_state is None or (not math.isfinite(score) and not progressed):
         raise InputError("diverged", "The loss is not finite. Lower training.learning_rate.")

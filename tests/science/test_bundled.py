@@ -67,9 +67,7 @@ def test_cosmology_from_a_catalog(box_scores):
 
 @pytest.mark.parametrize("known", ["", "|omega_b"])
 @pytest.mark.parametrize("name", ["omega_m", "sigma_8", "a_sn1", "a_sn2"])
-def test_its_intervals_are_honest(box_scores, name, known, request):
-    if name + known == "sigma_8":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="covers 56 ± 5%: see the manual"))
+def test_its_intervals_are_honest(box_scores, name, known):
     assert within(box_scores[name + known]["coverage_68"], 0.61, 0.75)
 
 

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+import torch
 
 from tepid_core.errors import InputError
+from tepid_core.recipe import Training
 from tests.science.making import MemorySuite, catalog_of, fitted, recipe_of
 from training.dataset import make_dataset
 from training.evaluate import evaluate
+from training.optimise import optimise
 from training.recipe_files import load_recipe, shipped_recipes
 from training.splits import rotations, split
 from training.suites import load_suite
@@ -123,3 +126,21 @@ def test_a_suite_that_is_uniform_in_mass_is_not_taken_for_one_uniform_in_its_inv
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_shipped_recipes_are_valid_and_say_what_they_are_for(name):
     assert load_recipe(name).description
+
+
+def test_a_refit_stops_at_the_first_fits_best_epoch_whatever_its_own_validation_says():
+    def epochs_kept(losses, stops):
+        network = torch.nn.Linear(1, 1)
+        network.register_buffer("epoch", torch.tensor(-1))
+
+        def validate():
+            return losses[network.epoch.add_(1)]
+
+        settings = Training(epochs=4, patience=2)
+        optimise(network, settings, 1, list, None, validate, "toy", stops=stops)
+        return network.epoch.item()
+
+    stops = {}
+    assert epochs_kept([5, 4, 3, 2, 9], stops) == 3
+    assert epochs_kept([1, 2, 3, 4, 0], stops) == 3
+    assert epochs_kept([1, 2, 3, 4, 0], None) == 0
