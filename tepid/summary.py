@@ -64,8 +64,8 @@ def as_text(result: Result, rows: Rows) -> str:
     caption, table = _answer(result, rows)
     blocks = [
         [f"{warning}." for warning in warnings(result)],
-        [*caption, *_aligned(table)],
-        _aligned(_facts(result)),
+        [*caption, *aligned(table)],
+        aligned(_facts(result)),
         result.notes,
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
@@ -88,7 +88,7 @@ def _heading(name: str) -> str:
     return f"{name} [{unit}]" if (unit := parameter(name).unit) else name
 
 
-def _aligned(table: Grid) -> list[str]:
+def aligned(table: Grid) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 

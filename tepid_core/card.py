@@ -25,6 +25,11 @@ class Scaling(BaseModel):
     profile: list[str] = Field([], description="The statistics that the domain check compares.")
     wrong_samples: list[str] = Field([], description="What the domain check has detectors for.")
 
+    @property
+    def box_statistics(self) -> list[str]:
+        """The statistics of its box that a halo must come with."""
+        return [name.removeprefix("box.") for name in self.profile if name.startswith("box.")]
+
 
 class Card(BaseModel):
     format_version: int = FORMAT_VERSION

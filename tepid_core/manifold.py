@@ -38,6 +38,7 @@ def measure_manifold(
 
     worst = np.argpartition(-rmse, min(MOST_UNUSUAL, len(rmse)) - 1)[:MOST_UNUSUAL]
     shown = {"id": catalog.ids, "rmse": rmse, "percentile": standing}
+    described = shown | {name: catalog[name] for name in names}
     by_property = dict(zip(names, residuals, strict=True))
     result.manifold = Manifold(
         k=k,
@@ -51,10 +52,7 @@ def measure_manifold(
         },
         percentile=float(percentile(np.array(median))),
         most_unusual=[
-            {
-                name: values[row].item()
-                for name, values in (shown | {n: catalog[n] for n in names}).items()
-            }
+            {name: values[row].item() for name, values in described.items()}
             for row in worst[np.argsort(-rmse[worst])]
         ],
     )

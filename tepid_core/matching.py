@@ -116,7 +116,7 @@ def _volume(card: Card, request: Request) -> Iterator[Objection]:
             reason = f"{trained}, and the input is at {header.redshift:g}."
             yield Objection("wrong_redshift", reason, forceable=True)
 
-    statistics = [n.removeprefix("box.") for n in card.scaling.profile if n.startswith("box.")]
+    statistics = card.scaling.box_statistics
     if statistics and header.box_statistics is not None:
         given = header.box_statistics
         if bad := [

@@ -91,9 +91,9 @@ def tabulate(
     rows: Array,
     known: float | None,
     levels: Array,
-    count: int = 0,
-    seed: int = 0,
-    prior: MassPrior | None = None,
+    count: int,
+    seed: int,
+    prior: MassPrior | None,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Each target's quantiles (levels, examples) and samples (examples, count); NaN off `rows`."""
     targets = model.card.recipe.targets
@@ -113,9 +113,9 @@ def tabulate(
 
 
 def _box(card: Card, selected: Catalog) -> dict[str, float]:
-    own = box_statistics(selected, card.recipe, card.scaling)
-    given = selected.header.box_statistics
-    return own if given is None else {name: given[name] for name in own}
+    if (given := selected.header.box_statistics) is None:
+        return box_statistics(selected, card.recipe, card.scaling)
+    return {name: given[name] for name in card.scaling.box_statistics}
 
 
 def _check_samples(count: int, posterior_count: int, limits: Limits) -> None:

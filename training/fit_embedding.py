@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tepid_core.card import Card
 from tepid_core.catalog import Array
+from tepid_core.graphs import starts_of
 from tepid_core.networks.embedding import pool
 from tepid_core.networks.posterior import Embedder
 from tepid_core.parameters import PARAMETERS, parameter
@@ -47,7 +48,7 @@ def fit_embedding(
         # Poor boxes are drawn less, or their few galaxies would be memorised. This does not tilt
         # the prior, which the flow learns afterwards with equal weights.
         odds = np.sqrt(sizes) / np.sqrt(sizes).sum()
-        first = sizes.cumsum() - sizes
+        first = starts_of(sizes)
         for chosen in generator.choice(len(sizes), (batches, per_batch), p=odds):
             rows = first[chosen, None] + generator.integers(
                 sizes[chosen, None], size=(per_batch, size)

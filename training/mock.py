@@ -10,6 +10,7 @@ from scipy.stats import qmc
 
 from tepid_core.catalog import Array
 from tepid_core.errors import InputError
+from tepid_core.parameters import parameter
 from tepid_core.properties import MASS, PROPERTIES
 from tepid_core.readers.chunk import MOCK_MARK
 from training.in_parallel import in_parallel
@@ -86,8 +87,8 @@ def _design(design: Design, boxes: int, rng: np.random.Generator) -> list[dict[s
 
 def _on_prior(name: str, share: float) -> float:
     low, high = PRIORS[name]
-    feedback = name.startswith("a_")
-    return round(low * (high / low) ** share if feedback else low + (high - low) * share, 6)
+    in_log = parameter(name).log_uniform
+    return round(low * (high / low) ** share if in_log else low + (high - low) * share, 6)
 
 
 def _write_box(box_mpc_h: float, task: tuple[Path, Universe, list[int]]) -> None:

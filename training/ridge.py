@@ -1,4 +1,4 @@
-"""Weighted ridge regression: the flow's linear path, and the baseline that models must beat."""
+"""Weighted ridge regression, for the flow's linear path."""
 
 from dataclasses import dataclass
 

@@ -123,6 +123,6 @@ def _time(seconds: float) -> str:
 
 def _print(rows: list[tuple[str | None, ...]]) -> None:
     """Plain columns that are never cut to the terminal's width, so that an id can be copied."""
-    widths = [max(len(cell or "") for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join((c or "").ljust(w) for c, w in zip(row, widths, strict=True)).rstrip())
+    from tepid.summary import aligned
+
+    print(*aligned([[cell or "" for cell in row] for row in rows]), sep="\n")

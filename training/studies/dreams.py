@@ -4,15 +4,16 @@ import numpy as np
 
 from tepid_core.card import Score
 from tepid_core.catalog import Array
-from tepid_core.formula import evaluate
+from tepid_core.features import Table
+from tepid_core.formula import evaluate, standardised_inputs
 from tepid_core.properties import WDM_PROPERTIES
 from tepid_core.summaries import moments
 from training import scores
+from training.mock_halos import HUBBLE
 from training.recipe_files import load_recipe
 from training.studies.bench import Bench, Finding, Row, UnsupportedError, varying
 from training.suites import Suite
 
-HUBBLE = 0.6711
 # By the label of a run, with Omega_m known.
 PAPER_R2 = {
     "Mg histogram": 0.90,
@@ -59,11 +60,8 @@ def score_formulas(zeros: Array, mean: Array, truth: Array) -> list[Row]:
     for expression, published in TABLE_3.items():
         row: Row = {"keV/m": expression, "paper's RMSE": published}
         for unit, shift in {"Msun/h": 0, "Msun": -np.log10(HUBBLE)}.items():
-            statistics = {"Mg.zeros": zeros, "Mg.mean": mean + shift}
-            inputs = {
-                n: (statistics[i.statistic] - i.mean) / i.std for n, i in relation.inputs.items()
-            }
-            predicted = evaluate(expression, inputs)
+            statistics = Table(["Mg.zeros", "Mg.mean"], np.column_stack([zeros, mean + shift]))
+            predicted = evaluate(expression, standardised_inputs(relation, statistics))
             boxes = np.flatnonzero(np.isfinite(predicted))
             rmse: Score | str = ""
             if len(boxes):
