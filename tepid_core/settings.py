@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from tepid_core.errors import TepidError
 from tepid_core.limits import Limits
 
 
@@ -33,3 +34,10 @@ class Settings(Limits):
     @classmethod
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
+
+
+def password(file: Path) -> str:
+    try:
+        return file.read_text().strip()
+    except OSError as error:
+        raise TepidError("invalid_setting", f"Cannot read a password file: {error}") from None

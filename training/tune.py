@@ -23,7 +23,7 @@ from tepid_core.devices import pick_device
 from tepid_core.errors import InputError, TepidError
 from tepid_core.model import Model
 from tepid_core.recipe import Recipe
-from tepid_core.settings import Settings
+from tepid_core.settings import Settings, password
 from training.recipe_files import PATHS, revise
 from training.splits import Splits
 from training.suites import Suite, load_suite
@@ -210,10 +210,7 @@ def _url(settings: Settings) -> sql.URL:
         folder = Path(url.database).parent if url.database else settings.home
         return url.set(database=str(folder / f"{SCHEMA}.sqlite"), query={"timeout": "60"})
     if file := settings.database_password_file:
-        try:
-            url = url.set(password=file.read_text().strip())
-        except OSError as error:
-            raise TepidError("invalid_setting", f"Cannot read a password file: {error}") from None
+        url = url.set(password=password(file))
     options = {"options": f"-csearch_path={SCHEMA}", "connect_timeout": "10"}
     return url.set(drivername="postgresql+psycopg").update_query_dict(options)
 

@@ -8,8 +8,7 @@ from kombu.exceptions import ChannelError, KombuError
 from kombu.transport import TRANSPORT_ALIASES
 from redis import RedisError
 
-from tepid_core.settings import Settings
-from worker.database import password
+from tepid_core.settings import Settings, password
 
 QUEUE, TASK = "tepid", "tepid.run"
 _DOWN = (KombuError, ChannelError, RedisError, OSError)

@@ -1,7 +1,6 @@
 """The tables, on SQLite or PostgreSQL. Times are Unix seconds on the database's own clock."""
 
 import fcntl
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
@@ -13,7 +12,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from tepid_core.errors import TepidError
-from tepid_core.settings import Settings
+from tepid_core.settings import Settings, password
 
 Unavailable = (sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError)
 
@@ -116,13 +115,6 @@ class Database:
         except sql.exc.DBAPIError as error:
             message = f"Cannot open {self.engine.url}: {error.orig}\nCheck TEPID_DATABASE_URL."
             raise TepidError("database_down", message) from None
-
-
-def password(file: Path) -> str:
-    try:
-        return file.read_text().strip()
-    except OSError as error:
-        raise TepidError("invalid_setting", f"Cannot read a password file: {error}") from None
 
 
 def _engine(settings: Settings) -> sql.Engine:
