@@ -20,7 +20,7 @@ from optuna.trial import TrialState
 from models_store import ModelStore
 from tepid_core.card import Card
 from tepid_core.devices import pick_device
-from tepid_core.errors import InputError, TepidError
+from tepid_core.errors import InputError, LimitError, TepidError
 from tepid_core.model import Model
 from tepid_core.recipe import Recipe
 from tepid_core.settings import Settings, password
@@ -177,7 +177,7 @@ class Search:
         try:
             fitted = fit(revise(self.recipe, changes), self.splits, self.device, report)
         except InputError as error:
-            if error.code in ("diverged", "too_large"):
+            if error.code == "diverged" or isinstance(error, LimitError):
                 raise optuna.TrialPruned from None
             raise
         if not self.count(TrialState.COMPLETE) or fitted.validation_loss < self.study.best_value:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from optuna.trial import TrialState
 
+import training.dataset
 import training.tune
 from models_store import ModelStore
 from tepid_core.errors import InputError
@@ -145,3 +146,11 @@ def test_machines_share_a_study_in_the_labs_database(request, database, recipe, 
     jobs.migrate()
     jobs.engine.dispose()
     assert not {"a", "b"} & set(os.listdir(home))
+
+
+def test_a_trial_whose_graphs_are_too_dense_is_pruned(mocks, home, monkeypatch):
+    monkeypatch.setattr(training.dataset, "MAX_EDGES", 10)
+    study = search(load_recipe("dreams-gnn", SMALL | {"data.suite": str(mocks / "wdm")}))
+    with pytest.raises(InputError, match="No trial ended with a model"):
+        study.run(2)
+    assert study.count(TrialState.PRUNED) == 2
