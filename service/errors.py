@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from tepid_core.errors import NotFoundError, TepidError
+from tepid_core.errors import NotFoundError, TepidError, describe
 from tepid_core.job import Error
 from worker.database import Unavailable
-from worker.files import DISK_FULL, describe, is_disk_full
+from worker.files import DISK_FULL, is_disk_full
 from worker.records import Failure
 
 DATABASE_DOWN = Failure("database_down", "The server's database is down. Try again shortly.", 503)

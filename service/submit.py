@@ -15,10 +15,9 @@ from service.jobs import Wait, job_response, unknown_job
 from service.openapi import query_parameters, request_body
 from service.state import Shared, State
 from service.uploads import Upload
-from tepid_core.errors import InputError
+from tepid_core.errors import InputError, describe
 from tepid_core.job import Job
 from tepid_core.options import Options, Task
-from worker.files import describe
 from worker.records import Record
 
 SUMMARIES: dict[Task, str] = {

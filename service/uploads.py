@@ -13,7 +13,8 @@ from xxhash import xxh3_128
 from service.errors import Refusal
 from service.state import State
 from tepid_core.errors import InputError
-from worker.files import DISK_FULL, parse_halo_graphs
+from tepid_core.readers.source import HaloGraphs
+from worker.files import DISK_FULL
 
 INLINE_BYTES = 32 * 2**20
 """Written from the event loop, which is fastest. More could fill the page cache and stall it."""
@@ -54,7 +55,7 @@ class Upload:
         await self._stream(request, "json_bytes", self._write)
         self._close()
         if self.size <= QUICK_JSON_BYTES:
-            parse_halo_graphs(self.files.upload(self.id, 0).read_bytes())
+            HaloGraphs.parse(self.files.upload(self.id, 0).read_bytes(), "The body", "invalid_json")
 
     async def _receive_files(self, request: Request, boundary: bytes) -> None:
         parser = MultipartParser(

@@ -21,7 +21,7 @@ def prepare(task: str, source: Any, keywords: Mapping[str, Any]) -> tuple[Source
     if isinstance(source, (*_PATH, InputFile)):
         source = [source]
     if isinstance(source, HaloGraphs) or (isinstance(source, Mapping) and "halos" in source):
-        return _halo_graphs(source), options
+        return HaloGraphs.parse(source, "The input"), options
     if hasattr(source, "__next__"):
         source = list(source)
     if isinstance(source, list | tuple) and all(isinstance(s, (*_PATH, InputFile)) for s in source):
@@ -56,19 +56,6 @@ def parse_options(task: str, keywords: Mapping[str, Any]) -> Options:
         raise InputError("invalid_option", message) from None
 
 
-def _halo_graphs(graphs: Mapping[str, Any] | HaloGraphs) -> HaloGraphs:
-    try:
-        return HaloGraphs.model_validate(graphs)
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        raise InputError(
-            "invalid_halos",
-            f"The halo graphs are not valid at {quoted('.'.join(map(str, problem['loc'])))}: "
-            f"{problem['msg']}. The form is "
-            '{"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}.',
-        ) from None
-
-
 def _files(given: Sequence[Any]) -> Source:
     if not given:
         raise InputError("empty_input", "There is no catalog file.")
@@ -83,11 +70,6 @@ def _files(given: Sequence[Any]) -> Source:
                 "unreadable_file",
                 f"{quoted(path)} {problem}. Give a catalog's file, its chunks, or their folder.",
             )
-    if len(paths) == 1 and paths[0].suffix.lower() == ".json":
-        from tepid_core.readers.graphs import load_graphs
-        from tepid_core.readers.layout import UNLIMITED
-
-        return load_graphs(files[0], UNLIMITED)
     return files
 
 

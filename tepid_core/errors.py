@@ -1,5 +1,8 @@
 """Errors that are meant for the user: a stable code, and a message that says what to do."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 
 class TepidError(Exception):
     def __init__(self, code: str, message: str) -> None:
@@ -22,3 +25,11 @@ class LimitError(InputError):
 
 class NotFoundError(InputError):
     """No model or job has that name."""
+
+
+def describe(problems: Sequence[Mapping[str, Any]]) -> str:
+    """The first few of pydantic's findings, each with its place."""
+    places = (repr(".".join(map(str, p["loc"]))[:100])[1:-1] for p in problems[:3])
+    return "; ".join(
+        f"{at}: {p['msg']}".lstrip(": ") for at, p in zip(places, problems, strict=False)
+    )

@@ -1,8 +1,11 @@
 """The largest input that Tepid takes. The defaults are above TNG100-1."""
 
+from typing import Any
+
+from pydantic import ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from tepid_core.errors import LimitError
+from tepid_core.errors import InputError, LimitError
 
 
 class Limits(BaseSettings):
@@ -19,6 +22,13 @@ class Limits(BaseSettings):
     """Of one posterior."""
     max_total_samples: int = 50_000_000
     """Over all the rows and parameters of a job."""
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            found = (f"TEPID_{str(p['loc'][0]).upper()}: {p['msg']}." for p in error.errors())
+            raise InputError("invalid_setting", " ".join(found)) from None
 
     def check(self, what: str, count: int) -> None:
         """Refuse more than `max_<what>`."""

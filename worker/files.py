@@ -8,14 +8,12 @@ results/ID/ATTEMPT.samples.npz
 import errno
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from pydantic import ValidationError
-
-from tepid_core.errors import InputError, TepidError
+from tepid_core.errors import TepidError
 from tepid_core.readers.source import HaloGraphs, InputFile, Source
 from worker.records import Failure, Record
 
@@ -64,7 +62,7 @@ class JobFiles:
                 "repeats, the API and its workers do not share one TEPID_HOME.",
             )
         if not job.files:
-            return parse_halo_graphs(paths[0].read_bytes())
+            return HaloGraphs.parse(paths[0].read_bytes(), "The body", "invalid_json")
         return [InputFile(path, name) for path, name in zip(paths, job.files, strict=True)]
 
     def free_bytes(self) -> int:
@@ -85,20 +83,3 @@ def is_disk_full(error: BaseException) -> bool:
         or getattr(cause, "sqlite_errorname", None) == "SQLITE_FULL"
         or getattr(cause, "sqlstate", None) == "53100"
     )
-
-
-def parse_halo_graphs(body: bytes) -> HaloGraphs:
-    try:
-        return HaloGraphs.model_validate_json(body)
-    except ValidationError as error:
-        raise InputError(
-            "invalid_json",
-            f"The body is not halo graphs ({describe(error.errors(include_input=False))}). Send "
-            '{"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}, or a catalog file.',
-        ) from None
-
-
-def describe(problems: Sequence[Mapping[str, Any]]) -> str:
-    """The first few of pydantic's findings, each with its place."""
-    found = (f"{'.'.join(map(str, p['loc']))[:100]}: {p['msg']}".lstrip(": ") for p in problems[:3])
-    return "; ".join(found)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tepid_core.errors import InputError, NotFoundError
+from tepid_core.errors import NotFoundError
 
 if TYPE_CHECKING:
     from service.tokens import Tokens
@@ -80,15 +80,9 @@ def delete_job(id: str) -> None:
 
 
 def read_settings() -> "Settings":
-    from pydantic import ValidationError
-
     from tepid_core.settings import Settings
 
-    try:
-        return Settings()
-    except ValidationError as error:
-        found = (f"TEPID_{str(p['loc'][0]).upper()}: {p['msg']}." for p in error.errors())
-        raise InputError("invalid_setting", " ".join(found)) from None
+    return Settings()
 
 
 def open_database() -> "Database":

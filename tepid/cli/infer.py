@@ -13,7 +13,6 @@ from rich.text import Text
 from typer.core import TyperCommand
 from typer.exceptions import TyperException
 
-from tepid.cli.admin import read_settings
 from tepid_core.errors import InputError, TepidError
 from tepid_core.options import Options, Task
 
@@ -114,8 +113,6 @@ def infer(
         raise InputError("invalid_option", "Give either a catalog's files or --suite FOLDER.")
     parsed, targets = parse_options(task, options), save or []
     output.check_targets(targets, [suite] if suite else files or [], for_suite=bool(suite))
-    if server is None:
-        read_settings()
     with _progress() as show:
         # A suite's progress is its count of simulations, and not each one's steps.
         steps = (lambda _: None) if suite else show

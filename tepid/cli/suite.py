@@ -19,7 +19,7 @@ from tepid_core.readers.source import Source
 
 Outcomes = dict[str, tuple[dict[str, Any], list[str]] | TepidError]
 """By simulation: its row and what must be said beside it, or its error."""
-_SAME_FOR_ALL = ("unreachable", "unauthorized", "unknown_model", "wrong_task")
+_SAME_FOR_ALL = ("unreachable", "unauthorized", "unknown_model", "wrong_task", "invalid_setting")
 
 
 def answer_suite(

@@ -6,7 +6,6 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-from pydantic import ValidationError
 
 from tepid_core.catalog import Catalog, Header
 from tepid_core.errors import InputError
@@ -19,16 +18,7 @@ from tepid_core.readers.tables import memory_table, read_table
 
 def load_graphs(file: InputFile, limits: Limits) -> HaloGraphs:
     limits.check("json_bytes", file.path.stat().st_size)
-    try:
-        return HaloGraphs.model_validate_json(file.path.read_text("utf-8-sig", errors="replace"))
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = f" at {quoted('.'.join(map(str, first['loc'])))}" if first["loc"] else ""
-        raise InputError(
-            "invalid_halos",
-            f"{quoted(file.name)} is not valid as halo graphs{place}: {first['msg']}. The form "
-            'is {"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}.',
-        ) from error
+    return HaloGraphs.parse(file.path.read_bytes(), quoted(file.name))
 
 
 def read_graphs(

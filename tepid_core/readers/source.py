@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias, Union
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, FiniteFloat, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    FailFast,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
+
+from tepid_core.errors import InputError, describe
 
 if TYPE_CHECKING:
     import pyarrow
@@ -64,6 +74,20 @@ class HaloGraphs(BaseModel):
     box_statistics: dict[str, FiniteFloat] | None = Field(
         None, description="Statistics of the halos' box, for a model that uses them."
     )
+
+    @classmethod
+    def parse(cls, given: object, what: str, code: str = "invalid_halos") -> Self:
+        """From the bytes of JSON, or from Python's own dicts and lists."""
+        try:
+            if isinstance(given, bytes):
+                return cls.model_validate_json(given.decode("utf-8-sig", errors="replace"))
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InputError(
+                code,
+                f"{what} is not valid as halo graphs ({describe(error.errors(include_input=False))}"
+                '). The form is {"halos": [{"id": 7, "subhalos": {"Mt": [8.8e11, 3.1e9], ...}}]}.',
+            ) from None
 
     @property
     def ids(self) -> list[int]:

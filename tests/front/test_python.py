@@ -148,6 +148,17 @@ def test_a_mistake_is_named(task, source, options, code, words):
     assert words in str(error)
 
 
+def test_a_bad_setting_is_named(monkeypatch):
+    monkeypatch.setenv("TEPID_DEVICE", "gpu")
+    error = refusal("wdm", EXAMPLE_CATALOG)
+    assert error.code == "invalid_setting" and "TEPID_DEVICE" in error.message
+
+
+def test_a_file_is_known_by_its_content_and_not_its_name(answer, tmp_path):
+    (tmp_path / "box.json").symlink_to(EXAMPLE_CATALOG)
+    assert tepid.infer("wdm", tmp_path / "box.json", seed=1) == answer
+
+
 def test_a_suite_or_an_empty_folder_is_not_one_catalog(tmp_path):
     assert refusal("wdm", tmp_path).code == "empty_input"
     for name in ("box_0", "box_1"):

@@ -42,6 +42,15 @@ def test_a_bad_body_makes_no_job_and_leaves_no_file(faulty, client, request_, ex
     assert set((faulty.home / "uploads").iterdir()) <= uploads
 
 
+def test_a_json_body_may_begin_with_a_byte_order_mark(client):
+    body = b'{"halos": [{"subhalos": {"Mt": [1e12]}}]}'
+    plain, marked = (
+        client.post("/infer/wdm?wait=100", content=start + body, headers=JSON).json()["error"]
+        for start in (b"", b"\xef\xbb\xbf")
+    )
+    assert marked == plain and plain["code"] == "physics_needed"
+
+
 def test_a_large_malformed_json_body_fails_its_job_with_the_place(client):
     body = {"halos": [{"subhalos": {"Mt": [1e10] * 50_000}}, {"subhalos": {"Mt": ["heavy"]}}]}
     response = client.post("/infer/wdm?wait=100", json=body)
