@@ -53,7 +53,15 @@ class ModelStore:
         }
 
     def aliases(self, name: str) -> dict[str, int]:
-        return _aliases(BUNDLED / name) | _aliases(self.root / name)
+        """A lab keeps a number that a later release gives to a bundled version too. That version
+        is then hidden, and its aliases stay with the bundled one before it."""
+        visible = [n for n, folder in self.versions(name).items() if folder.parents[1] == BUNDLED]
+        bundled = {
+            alias: max(earlier)
+            for alias, version in _aliases(BUNDLED / name).items()
+            if (earlier := [n for n in visible if n <= version])
+        }
+        return bundled | _aliases(self.root / name)
 
     def resolve(self, reference: str) -> Card:
         """Find `name:3`, `name@alias`, or `name`: its promoted version, else its newest."""
@@ -87,8 +95,14 @@ class ModelStore:
             self.root.glob(f"*/aliases/{PRODUCTION}"), key=lambda alias: -alias.stat().st_mtime_ns
         )
         own = {alias.parts[-3]: self.resolve(alias.parts[-3]) for alias in promoted}
-        bundled = [card for card in _bundled_defaults() if card.name not in own]
-        return [card for card in (*own.values(), *bundled) if card.task == task]
+        cards = [card for card in own.values() if card.task == task]
+        for card in _bundled_defaults():
+            if card.task == task and card.name not in own:
+                if not (self.root / card.name).exists():
+                    cards.append(card)
+                elif PRODUCTION in self.aliases(card.name):
+                    cards.append(self.resolve(card.name))
+        return cards
 
     def folder(self, card: Card) -> Path:
         return self.versions(card.name)[card.version]

@@ -136,6 +136,9 @@ class Training(Section):
     calibration_refits: NonNegativeInt = Field(
         0, description="More fits, each holding out other simulations, to steady the calibration."
     )
+    final_fit: bool = Field(
+        False, description="Fit again with the validation split too, up to the epoch that it chose."
+    )
     cut_repeats: PositiveInt = Field(8, description="Random stellar-mass cuts of each simulation.")
     widths_per_galaxy: PositiveInt | Literal["all"] = Field(
         2, description="Autoencoder: random widths in each step. 'all' is the paper's plain loss."

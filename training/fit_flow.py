@@ -20,7 +20,7 @@ from training.fit_domain import fit_domain
 from training.fit_embedding import fit_embedding
 from training.optimise import OnEpoch, Stops, optimise
 from training.ridge import fit_ridge
-from training.splits import Splits, rotations
+from training.splits import Splits, merged, rotations
 
 VALIDATION_ROWS = 30_000
 SAMPLE_ROWS = 200_000
@@ -43,6 +43,8 @@ def fit_flow(
         _fit_network(card.model_copy(deep=True), *_datasets(card, rotated), device, None, stops)[1]
         for rotated in islice(rotations(splits), card.recipe.training.calibration_refits)
     ]
+    if card.recipe.training.final_fit:
+        network, _ = _fit_network(card, *_datasets(card, merged(splits)), device, None, stops)
     for estimator, *own in zip(network.estimators.values(), trials, *refits, strict=True):
         estimator.flow.calibration = choose(own)
     loss = float(np.mean([trial.best_loss for trial in trials]))

@@ -66,6 +66,12 @@ def rotations(splits: Splits) -> Iterator[Splits]:
         )
 
 
+def merged(splits: Splits) -> Splits:
+    """With the validation simulations in the training split too."""
+    known = np.isin(splits.whole.names, [*splits.train.names, *splits.validation.names])
+    return replace(splits, train=splits.whole.subset(np.flatnonzero(known)))
+
+
 def column(suite: Suite, name: str) -> Array:
     if name not in suite.parameters:
         raise InputError(

@@ -8,9 +8,7 @@ from training.scores import bootstrap
 
 
 def test_it_matches_ridge_and_is_honest_with_and_without_a_cut(zooms):
-    # The refits only steady the calibration, and would make this test five times as long.
-    recipe = load_recipe("wdm-satellites", {"training.calibration_refits": 0})
-    folds = cross_validate(recipe, zooms, cuts=(0, 1e6))
+    folds = cross_validate(load_recipe("wdm-satellites"), zooms, cuts=(0, 1e6))
     for found in folds.values():
         rows = np.arange(len(found))
         lower, upper = found["p16"], found["p84"]

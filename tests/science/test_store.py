@@ -74,3 +74,16 @@ def test_a_card_from_a_newer_release_is_not_misread(store):
     path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
     with pytest.raises(TepidError, match="newer Tepid"):
         store.resolve("toy")
+
+
+def test_a_lab_keeps_its_version_when_a_release_bundles_one_of_that_number(store):
+    bundled = store.resolve("wdm-satellites:1")
+    own = store.publish(bundled.model_copy(update={"physics": "lab"}), store.weights(bundled), {})
+    # As it was numbered when only the first version was bundled.
+    folder = store.folder(own).rename(store.root / own.name / "2")
+    (folder / "card.json").write_text(own.model_copy(update={"version": 2}).model_dump_json())
+
+    assert store.resolve("wdm-satellites:2").physics == "lab"
+    default = next(card for card in store.defaults("wdm") if card.name == own.name)
+    assert default == store.resolve(own.name) and default.physics == "tng"
+    assert store.weights(default) and store.weights(store.resolve("wdm-satellites:2"))

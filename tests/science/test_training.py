@@ -38,7 +38,7 @@ def test_nothing_that_is_fitted_depends_on_the_test_split():
         task="cosmology",
         prior={"omega_m": (0.1, 0.5)},
         model={"properties": ["Mt"], "summaries": "histograms"},
-        **QUICK | {"training": {"epochs": 2, "calibration_refits": 1}},
+        **QUICK | {"training": {"epochs": 2, "calibration_refits": 1, "final_fit": True}},
     )
     suite = lopsided_suite()
     first, splits = fitted(recipe, suite)
@@ -47,6 +47,17 @@ def test_nothing_that_is_fitted_depends_on_the_test_split():
     second, _ = fitted(recipe, suite)
     assert first.card.scaling == second.card.scaling
     np.testing.assert_equal(first.weights(), second.weights())
+
+
+def test_a_final_fit_learns_from_the_validation_simulations_too():
+    suite = lopsided_suite()
+    training = {"epochs": 1, "final_fit": True}
+    recipe = recipe_of(task="cosmology", model={"properties": ["Mt"]}, training=training)
+    model, splits = fitted(recipe, suite)
+    counts = [len(catalog) for part in (splits.train, splits.validation) for catalog in part]
+    assert model.card.scaling.features["count"][0] == pytest.approx(
+        np.log10(np.add(counts, 1)).mean()
+    )
 
 
 def test_splits_are_disjoint_and_the_papers_by_index_when_asked():
