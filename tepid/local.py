@@ -23,7 +23,8 @@ def infer(task: Task, source: Any, **options: Any) -> Result:
     from models_store import ModelStore
     from tepid_core import inference
 
-    settings = _settings(tuple(item for item in os.environ.items() if item[0].startswith("TEPID_")))
+    names = [name for name in os.environ if name.startswith("TEPID_")]
+    settings = _settings(tuple((name, os.environ[name]) for name in names))
     return Result.of(inference.infer(task, catalog, parsed, ModelStore(settings.home), settings))
 
 

@@ -66,10 +66,10 @@ class Catalog:
             if name not in PROPERTIES or name not in self:
                 continue
             values = self[name]
-            valid = np.isfinite(values)
-            if not PROPERTIES[name].signed:
-                valid &= values >= 0
-            if not valid.all():
+            least = np.finfo(np.float32).min if PROPERTIES[name].signed else 0
+            # A NaN makes both extremes NaN, which fails any comparison.
+            if not (values.min(initial=0) >= least and values.max(initial=0) < np.inf):
+                valid = (values >= least) & (values < np.inf)
                 first = int(valid.argmin())
                 raise InputError(
                     "invalid_values",

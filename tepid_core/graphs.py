@@ -71,8 +71,11 @@ def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: i
     """
     starts = starts_of(sizes)
     halo = np.repeat(np.arange(len(sizes)), sizes)
-    # A fourth coordinate holds the halos apart, so that one tree serves them all.
-    tree = cKDTree(np.column_stack([offsets, 2 * radius * halo]), balanced_tree=False)
+    # A fourth coordinate holds the halos apart, so that one tree serves them all. With gaps wider
+    # than any halo, the tree splits between halos before it splits within one.
+    gap = 2 * radius + np.ptp(offsets)
+    points = np.column_stack([offsets, gap * halo])
+    tree = cKDTree(points, leafsize=32, compact_nodes=False, balanced_tree=False)
     if (sizes**2).sum() > max_edges and (needed := tree.count_neighbors(tree, radius)) > max_edges:
         raise LimitError(
             "too_many_edges",

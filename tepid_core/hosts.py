@@ -12,13 +12,16 @@ WIDEST_HALO = 5000
 
 def central_rows(catalog: Catalog) -> Array:
     """For each subhalo, the row of its halo's central, or -1 where that is absent."""
-    centrals = np.flatnonzero(catalog["is_central"])
+    halo_id, centrals = catalog["halo_id"], np.flatnonzero(catalog["is_central"])
     if not len(centrals):
         return np.full(len(catalog), -1)
-    centrals = centrals[np.argsort(catalog["halo_id"][centrals], kind="stable")]
-    halos = catalog["halo_id"][centrals]
-    found = np.searchsorted(halos, catalog["halo_id"]).clip(max=len(halos) - 1)
-    return np.where(halos[found] == catalog["halo_id"], centrals[found], -1)
+    # In SUBFIND's order, which most input keeps, it is the last central above: no search.
+    above = centrals[catalog["is_central"].cumsum() - 1]
+    if np.array_equal(halo_id[above], halo_id):
+        return above
+    centrals = centrals[np.argsort(halo_id[centrals], kind="stable")]
+    found = centrals[np.searchsorted(halo_id[centrals], halo_id).clip(max=len(centrals) - 1)]
+    return np.where(halo_id[found] == halo_id, found, -1)
 
 
 def from_central(catalog: Catalog, names: tuple[str, ...]) -> Array:

@@ -1,9 +1,8 @@
 """Which models may answer a request, and why the others may not."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from tepid_core.card import Card
 from tepid_core.catalog import Catalog
@@ -140,7 +139,7 @@ def _volume(card: Card, request: Request) -> Iterator[Objection]:
         if header.box_mpc_h is None:
             reason = f"{trained}, and the input states no size: give box_mpc_h."
             yield Objection("box_size_needed", reason)
-        elif not np.isclose(header.box_mpc_h, card.box_mpc_h, rtol=1e-3):
+        elif not math.isclose(header.box_mpc_h, card.box_mpc_h, rel_tol=1e-3):
             reason = f"{trained}, and this one is {header.box_mpc_h:g}."
             yield Objection("wrong_box_size", reason, forceable=True)
 

@@ -102,7 +102,9 @@ def tabulate(
     draws = len(levels) + count + posteriors.MARGINAL_POINTS * (len(targets) > 1)
     draws += len(posteriors.TILT_LEVELS) * bool(prior)
     generator = np.random.default_rng(seed)
-    for block in examples.blocks(rows, 2 * block_rows(model.device), 1 + draws // 16):
+    # A node or an edge passes through fewer layers than a row does, so more fit in the cache.
+    size = block_rows(model.device) * (8 if examples.graphs else 2)
+    for block in examples.blocks(rows, size, 1 + draws // 16):
         part = examples if len(block) == len(examples) else examples.take(block)
         uniforms = generator.random((len(block), count, len(targets))).swapaxes(0, 1)
         found, drawn = posteriors.quantiles_and_samples(

@@ -12,6 +12,7 @@ HISTOGRAM_BINS = 14
 # Far brighter than any galaxy. It keeps a placeholder such as -1e30 from overflowing a square.
 BRIGHTEST = -100
 WHOLE = np.zeros(1, np.int64)
+_ZERO = np.zeros(1, np.float32)
 Statistics = dict[str, Array]
 
 
@@ -44,27 +45,32 @@ def subhalo_features(catalog: Catalog, names: Sequence[str], floors: Mapping[str
 
 
 def moments(
-    catalog: Catalog, names: Iterable[str], floors: Mapping[str, float], starts: Array = WHOLE
+    catalog: Catalog, names: Sequence[str], floors: Mapping[str, float], starts: Array = WHOLE
 ) -> Statistics:
     """The mean and spread of each logarithm, with zeros left out and counted.
 
     There is one value for each run of rows that begins at one of `starts`.
     """
     sizes = np.diff(starts, append=len(catalog))
-    statistics = {"count": sizes.astype(np.float64)}
-    for name in names:
+    bases = np.empty((len(names), 1))
+    sums, squares, zeros = np.zeros((3, len(names), len(starts)))
+    logs = np.empty(len(catalog))
+    for i, name in enumerate(names):
         # Measured from the floor, a zero adds nothing to either sum.
-        base = logarithm(np.zeros(1, np.float32), name, floors[name])
-        logs = (logarithm(catalog[name], name, floors[name]) - base).astype(np.float64)
-        present = sizes
+        bases[i] = base = logarithm(_ZERO, name, floors[name])
+        logs[:] = logarithm(catalog[name], name, floors[name]) - base
+        np.add.reduceat(logs, starts, out=sums[i])
+        np.add.reduceat(np.square(logs, out=logs), starts, out=squares[i])
         if often_zero(name):
-            present = np.add.reduceat(catalog[name] != 0, starts, dtype=np.int64)
-            statistics[f"{name}.zeros"] = (sizes - present).astype(np.float64)
-        present = np.maximum(present, 1)
-        mean = np.add.reduceat(logs, starts) / present
-        variance = np.add.reduceat(logs * logs, starts) / present - mean**2
-        statistics[f"{name}.mean"] = mean + base
-        statistics[f"{name}.std"] = np.sqrt(np.maximum(variance, 0))
+            zeros[i] = np.add.reduceat(catalog[name] == 0, starts, dtype=np.int32)
+    present = np.maximum(sizes - zeros, 1)
+    means = sums / present
+    spreads = np.sqrt(np.maximum(squares / present - means**2, 0))
+    statistics = {"count": sizes.astype(np.float64)}
+    for name, absent, mean, spread in zip(names, zeros, means + bases, spreads, strict=True):
+        if often_zero(name):
+            statistics[f"{name}.zeros"] = absent
+        statistics[f"{name}.mean"], statistics[f"{name}.std"] = mean, spread
     return statistics
 
 

@@ -68,7 +68,7 @@ class Shape:
         raw = raw.double()
         widening, self.power = calibration.double().unbind(-1)
         self.location, self.scale = raw[..., 0], (raw[..., 1] + widening).clamp(-9, 3).exp()
-        self.below, self.above = self._distance(-1), self._distance(1)
+        self.below, self.above = (self._distance(self._angle(edge)) for edge in (-1, 1))
         self.half_span = (self.above - self.below) / 2
         self.offset = _log_2cosh(self.above / 2) - _log_2cosh(self.below / 2)
         self.splines = []
@@ -77,8 +77,8 @@ class Shape:
             shares = widths.softmax(-1), heights.softmax(-1), softplus(slopes + _UNIT_SLOPE), None
             self.splines.append(ConditionedSpline(shares, SPLINE_BOUND, "quadratic"))
 
-    def _distance(self, unit: Tensor | int) -> Tensor:
-        return TAIL_START / self.power * (self.power * self._angle(unit)).sinh()
+    def _distance(self, angle: Tensor) -> Tensor:
+        return TAIL_START / self.power * (self.power * angle).sinh()
 
     def _angle(self, unit: Tensor | int) -> Tensor:
         return ((unit - self.location) / (TAIL_START * self.scale)).asinh()
@@ -89,13 +89,13 @@ class Shape:
 
     def to_base(self, unit: Tensor) -> tuple[Tensor, Tensor]:
         """The standard logistic variable, and the log of its derivative."""
-        distance = self._distance(unit)
+        angle = self._angle(unit)
+        distance = self._distance(angle)
         left, right = (
             _log_2sinh((distance - self.below) / 2),
             _log_2sinh((self.above - distance) / 2),
         )
         z = left - right + self.offset
-        angle = self._angle(unit)
         stretch = self.scale * angle.cosh() / (self.power * angle).cosh()
         log_slope = _log_2sinh(self.half_span) - left - right - stretch.log()
         for spline in self.splines:
@@ -106,7 +106,7 @@ class Shape:
         return z, log_slope
 
     def quantile(self, levels: Tensor) -> Tensor:
-        z = levels.logit().expand(torch.broadcast_shapes(levels.shape, self.offset.shape))
+        z = torch.broadcast_tensors(levels.logit(), self.offset)[0]
         for spline in reversed(self.splines):
             z, _ = spline.spline_op(z, inverse=True)
         z = z - self.offset

@@ -1,25 +1,42 @@
 """Encoders of halos, on PyTorch Geometric. Only models that use them pay for its import."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.aggr import MultiAggregation
+from torch_geometric.nn.aggr import Aggregation
+from torch_geometric.utils import degree
 
 from tepid_core.graphs import Graphs, starts_of
-from tepid_core.networks.layers import ensemble_mlp
+from tepid_core.networks.layers import EnsembleLinear, ensemble_mlp
 from tepid_core.recipe import Architecture
 
 EDGE_FEATURES = 3
 
 
-class SumMeanMax(MultiAggregation):
-    def __init__(self) -> None:
-        super().__init__(["sum", "mean", "max"])
+class Rows(NamedTuple):
+    """The `chosen` rows of `values`, or else all. Members share values that lack their axis."""
 
-    def combine(self, inputs: list[Tensor]) -> Tensor:
+    values: Tensor
+    chosen: Tensor | None = None
+
+
+class SumMeanMax(Aggregation):
+    """Over the rows of (members, rows, columns). No group of rows may be empty."""
+
+    def forward(self, x: Tensor, index: Tensor, dim_size: int, **_: object) -> Tensor:
+        # A CPU scatters up to twenty times faster along a matrix's rows, by a contiguous index.
+        matrix = x.transpose(0, 1).flatten(1)
+        total, largest = (
+            self.reduce(matrix, index, dim_size=dim_size, dim=0, reduce=how)
+            .view(dim_size, len(x), -1)
+            .transpose(0, 1)
+            for how in ("sum", "max")
+        )
+        mean = total / degree(index, dim_size)[:, None]
         # A cluster has hundreds of subhalos and a dwarf five. Plain sums would saturate a layer.
-        total, mean, largest = inputs
         return torch.cat([total * (1 + total.abs()).rsqrt(), mean, largest], -1)
 
 
@@ -36,10 +53,10 @@ class GraphLayer(MessagePassing):
             model.ensemble, [nodes + 3 * model.hidden + features, *hidden], model.activation
         )
 
-    def forward(self, x: Tensor, index: Tensor, edges: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        edges = self.edge_model(_join(x[..., index[0], :], x[..., index[1], :], edges))
+    def forward(self, x: Tensor, index: Tensor, edges: Tensor, u: Rows) -> tuple[Tensor, Tensor]:
+        edges = _apply(self.edge_model, Rows(x, index[0]), Rows(x, index[1]), Rows(edges))
         gathered = self.propagate(index, edges=edges, size=(x.shape[-2],) * 2)
-        return self.node_model(_join(x, gathered, u)), edges
+        return _apply(self.node_model, Rows(x), Rows(gathered), u), edges
 
     def message(self, edges: Tensor) -> Tensor:
         return edges
@@ -53,8 +70,8 @@ class SetLayer(nn.Module):
         widths = [nodes + features, model.hidden, model.hidden]
         self.node_model = ensemble_mlp(model.ensemble, widths, model.activation)
 
-    def forward(self, x: Tensor, index: Tensor, edges: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-        return self.node_model(_join(x, u)), edges
+    def forward(self, x: Tensor, index: Tensor, edges: Tensor, u: Rows) -> tuple[Tensor, Tensor]:
+        return _apply(self.node_model, Rows(x), u), edges
 
 
 class GraphEncoder(nn.Module):
@@ -74,18 +91,25 @@ class GraphEncoder(nn.Module):
         first_node = np.repeat(starts_of(graphs.sizes), graphs.edge_counts)
         owners = np.repeat(np.arange(len(features)), graphs.sizes)
         index, edges, owner = (
-            torch.from_numpy(array).to(x.device)
+            torch.from_numpy(array).contiguous().to(x.device)
             for array in (graphs.edges.T + first_node, graphs.edge_features, owners)
         )
-        u = features[owner]
         for depth, layer in enumerate(self.layers):
-            update, edges = layer(x, index, edges, u)
+            update, edges = layer(x, index, edges, Rows(features, owner))
             x = x + update if depth else update
         pooled = self.pool(x, owner, dim_size=len(features), dim=-2)
-        return self.readout(_join(pooled, features))
+        return _apply(self.readout, Rows(pooled), Rows(features))
 
 
-def _join(*parts: Tensor) -> Tensor:
-    """Concatenate columns, sharing among the members those that have no axis of members."""
-    leading = max((part.shape[:-1] for part in parts), key=len)
-    return torch.cat([part.expand(*leading, -1) for part in parts], -1)
+def _apply(mlp: nn.Sequential, *parts: Rows) -> Tensor:
+    """`mlp` of the parts side by side. A row that is chosen many times is multiplied once."""
+    first, *later = mlp
+    assert isinstance(first, EnsembleLinear)
+    hidden: Tensor = first.bias
+    weights = first.weight.split([part.values.shape[-1] for part in parts], 1)
+    for (values, chosen), weight in zip(parts, weights, strict=True):
+        product = values.expand(len(weight), -1, -1).bmm(weight)
+        hidden = (product if chosen is None else product.index_select(1, chosen)).add_(hidden)
+    for layer in later:
+        hidden = layer(hidden)
+    return hidden

@@ -7,7 +7,7 @@ import h5py
 from tepid_core.catalog import Array
 from tepid_core.errors import InputError
 from tepid_core.properties import LENGTH, MASS, PROPERTIES, SPEED, SPIN
-from tepid_core.readers.hdf5 import Dataset, Group, reading
+from tepid_core.readers.hdf5 import Dataset, Group, open_file, reading
 from tepid_core.readers.source import InputFile, quoted
 
 HOSTS = ("SubhaloGrNr", "SubhaloGroupNr")
@@ -113,10 +113,9 @@ class Chunk:
 
     def _group(self, name: str) -> Group:
         if self._root is None:
-            # Locks fail on many network file systems, and a reader needs none.
-            self._root = h5py.File(self.file.path, "r", locking=False)
+            self._root = open_file(self.file)
         if name not in self._groups:
-            self._groups[name] = Group(self._root, name, self.file)
+            self._groups[name] = Group(self._root.id, name, self.file)
         return self._groups[name]
 
     def dataset(self, field: str) -> Dataset | None:

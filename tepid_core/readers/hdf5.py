@@ -8,15 +8,18 @@ low-level API of h5py is used because it opens a small dataset several times fas
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import h5py
 import hdf5plugin  # noqa: F401 (registers Blosc and other filters)
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5s
+from h5py import h5a, h5d, h5g, h5l, h5s, h5t
 
 from tepid_core.catalog import Array
 from tepid_core.errors import InputError
 from tepid_core.readers.source import InputFile, quoted
+
+_NUMBERS = (h5t.FLOAT, h5t.INTEGER, h5t.ENUM)
 
 
 @contextmanager
@@ -32,10 +35,20 @@ def reading(file: InputFile) -> Iterator[None]:
         ) from error
 
 
+def open_file(file: InputFile) -> h5py.File:
+    try:
+        # Locks fail on many network file systems, and a reader needs none.
+        return h5py.File(file.path, "r", locking=False)
+    except OSError:
+        # If the caller has the file open too, HDF5 insists on the caller's way of locking it.
+        return h5py.File(file.path, "r")
+
+
 class Dataset:
     def __init__(self, handle: h5d.DatasetID, label: str) -> None:
         layout = handle.get_create_plist()
-        if layout.get_layout() == h5d.VIRTUAL:
+        storage = layout.get_layout()
+        if storage == h5d.VIRTUAL:
             raise _unsafe(label, "a virtual dataset")
         if layout.get_external_count():
             raise _unsafe(label, "kept in external storage")
@@ -48,39 +61,40 @@ class Dataset:
                 f"{label} is not a list or table of numbers. Send the file as SUBFIND wrote it.",
             )
         # A storage block is decoded whole, however little of it the dataset fills.
-        block = layout.get_chunk() if layout.get_layout() == h5d.CHUNKED else ()
+        block = layout.get_chunk() if storage == h5d.CHUNKED else ()
         self.decoded_bytes = max(math.prod(self.shape), math.prod(block)) * self.dtype.itemsize
 
     def read(self) -> Array:
         values = np.zeros(self.shape, self.dtype.newbyteorder("="))
-        self.handle.read(h5s.ALL, h5s.ALL, values)
+        self.handle.read(h5s.ALL, h5s.ALL, values, _memory_type(values.dtype.str))
         return values
 
 
 class Group:
     """A top-level group. One that the file lacks is empty."""
 
-    def __init__(self, root: h5py.File, name: str, file: InputFile) -> None:
-        self._name, self._file = name, file
-        self._handle = None
-        if self._holds(root.id, name, name):
-            self._handle = h5g.open(root.id, name.encode())
+    def __init__(self, root: h5g.GroupID, name: str, file: InputFile) -> None:
+        self._name, self._place = name, quoted(file.name)
+        self._handle = h5g.open(root, name.encode()) if self._holds(root, name, name) else None
+        self._held: dict[str, bool] = {}
 
     def _holds(self, parent: h5g.GroupID, name: str, path: str) -> bool:
         if not parent.links.exists(name.encode()):
             return False
         # A soft link can lead through an external one.
         if parent.links.get_info(name.encode()).type != h5l.TYPE_HARD:
-            raise _unsafe(f"{path} in {quoted(self._file.name)}", "an external or soft link")
+            raise _unsafe(f"{path} in {self._place}", "an external or soft link")
         return True
 
     def __contains__(self, name: str) -> bool:
-        return self._handle is not None and self._holds(self._handle, name, f"{self._name}/{name}")
+        if self._handle is not None and name not in self._held:
+            self._held[name] = self._holds(self._handle, name, f"{self._name}/{name}")
+        return self._held.get(name, False)
 
     def dataset(self, name: str) -> Dataset | None:
         if name not in self:
             return None
-        label = f"{self._name}/{name} in {quoted(self._file.name)}"
+        label = f"{self._name}/{name} in {self._place}"
         return Dataset(h5d.open(self._handle, name.encode()), label)
 
     def number(self, name: str) -> float | None:
@@ -88,11 +102,17 @@ class Group:
         if self._handle is None or not h5a.exists(self._handle, name.encode()):
             return None
         attribute = h5a.open(self._handle, name.encode())
-        if attribute.dtype.kind not in "fiub" or attribute.shape not in ((), (1,)):
+        shape = attribute.shape
+        if shape not in ((), (1,)) or attribute.get_type().get_class() not in _NUMBERS:
             return None
-        value = np.zeros(attribute.shape, attribute.dtype)
-        attribute.read(value)
-        return float(value.item()) if np.isfinite(value) else None
+        value = np.zeros(shape)
+        attribute.read(value, h5t.NATIVE_DOUBLE)
+        return value.item() if math.isfinite(value.item()) else None
+
+
+@cache
+def _memory_type(dtype: str) -> h5t.TypeID:
+    return h5t.py_create(np.dtype(dtype))
 
 
 def _unsafe(label: str, what: str) -> InputError:

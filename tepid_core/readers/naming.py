@@ -88,7 +88,7 @@ def listed(titles: Sequence[str]) -> str:
 
 
 def _pairs(option: str, text: str | None, names: Collection[str], example: str) -> dict[str, str]:
-    spelling = {folded(name): name for name in names}
+    spelling = {folded(name): name for name in names} if text else {}
     pairs = {}
     for pair in filter(str.strip, (text or "").split(",")):
         left, _, right = (part.strip() for part in pair.partition("="))

@@ -148,6 +148,14 @@ def test_a_mistake_is_named(task, source, options, code, words):
     assert words in str(error)
 
 
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_file_that_the_caller_has_open_is_read_and_stays_open(answer, tmp_path, mode):
+    with h5py.File(shutil.copy(EXAMPLE_CATALOG, tmp_path), mode) as file:
+        masses = file["Subhalo/SubhaloMass"]
+        assert tepid.infer("wdm", file.filename, seed=1) == answer
+        assert len(masses[:]) == answer.input.rows
+
+
 def test_a_bad_setting_is_named(monkeypatch):
     monkeypatch.setenv("TEPID_DEVICE", "gpu")
     error = refusal("wdm", EXAMPLE_CATALOG)
