@@ -33,27 +33,31 @@ class PriorBox(nn.Module):
     low: Tensor
     high: Tensor
     logarithmic: Tensor
+    start: Tensor
+    end: Tensor
 
     def __init__(self, prior: Mapping[str, tuple[float, float]]) -> None:
         super().__init__()
         low, high = torch.tensor(list(prior.values()), dtype=torch.float64).reshape(-1, 2).T
         flags = torch.tensor([parameter(name).logarithmic for name in prior], dtype=torch.bool)
-        for name, buffer in {"low": low, "high": high, "logarithmic": flags & (low > 0)}.items():
+        self.register_buffer("logarithmic", flags & (low > 0), persistent=False)
+        bounds = {"low": low, "high": high, "start": self._warp(low), "end": self._warp(high)}
+        for name, buffer in bounds.items():
             self.register_buffer(name, buffer, persistent=False)
 
     def _warp(self, values: Tensor) -> Tensor:
         return torch.where(self.logarithmic, values.log(), values)
 
     def forward(self, values: Tensor) -> Tensor:
-        low, high = self._warp(self.low), self._warp(self.high)
-        return (2 * (self._warp(values) - low) / (high - low) - 1).float().clamp(EDGE - 1, 1 - EDGE)
+        unit = 2 * (self._warp(values) - self.start) / (self.end - self.start) - 1
+        return unit.float().clamp(EDGE - 1, 1 - EDGE)
 
     def inverse(self, unit: Tensor) -> Tensor:
-        warped = torch.lerp(self._warp(self.low), self._warp(self.high), (unit.double() + 1) / 2)
+        warped = torch.lerp(self.start, self.end, (unit.double() + 1) / 2)
         return torch.where(self.logarithmic, warped.exp(), warped).clamp(self.low, self.high)
 
     def log_jacobian(self, values: Tensor) -> Tensor:
-        slope = 2 / (self._warp(self.high) - self._warp(self.low))
+        slope = 2 / (self.end - self.start)
         return torch.where(self.logarithmic, slope / values, slope).log()
 
 

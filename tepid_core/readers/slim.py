@@ -4,10 +4,18 @@ from contextlib import closing
 from pathlib import Path
 
 import h5py
+import numpy as np
+from h5py import h5a, h5g, h5o, h5p, h5s, h5t
 
 from tepid_core.errors import InputError
 from tepid_core.readers.chunk import GROUP_FIELDS, Chunk
 from tepid_core.readers.source import InputFile
+
+# Through the high-level API of h5py, a small catalog would take a quarter longer.
+_SCALAR = h5s.create(h5s.SCALAR)
+_BARE, _WITH_PARENTS = h5p.create(h5p.OBJECT_COPY), h5p.create(h5p.LINK_CREATE)
+_BARE.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
+_WITH_PARENTS.set_create_intermediate_group(True)
 
 
 def slim_copy(source: Path, target: Path) -> bool:
@@ -24,12 +32,15 @@ def slim_copy(source: Path, target: Path) -> bool:
             return False
         try:
             with h5py.File(target, "w") as copy:
-                copy.create_group("Header").attrs.update(chunk.attributes | chunk.own_attributes)
+                header = h5g.create(copy.id, b"Header")
+                for name, value in (chunk.attributes | chunk.own_attributes).items():
+                    attribute = h5a.create(header, name.encode(), h5t.NATIVE_DOUBLE, _SCALAR)
+                    attribute.write(np.array(value), h5t.NATIVE_DOUBLE)
                 for field, dataset in datasets.items():
                     if dataset is not None:
-                        group = copy.require_group("Group" if field in GROUP_FIELDS else "Subhalo")
+                        path = f"{'Group' if field in GROUP_FIELDS else 'Subhalo'}/{field}"
                         # Stored blocks are copied as they are, compressed or not.
-                        group.copy(h5py.Dataset(dataset.handle), field, without_attrs=True)
+                        h5o.copy(dataset.handle, b".", copy.id, path.encode(), _BARE, _WITH_PARENTS)
         except (OSError, RuntimeError):
             target.unlink(missing_ok=True)
             return False
