@@ -1,6 +1,5 @@
 """Who may ask: a token's owner on a lab server, and only this machine's user otherwise."""
 
-import asyncio
 import re
 from typing import Annotated
 
@@ -31,7 +30,7 @@ async def authenticate(
     """No route declares a body, so FastAPI runs this before any of it is read."""
     if not state.require_tokens:
         return LOCAL_USER
-    if bearer and (owner := await asyncio.to_thread(state.tokens.owner, bearer.credentials)):
+    if bearer and (owner := await state.database.look_up(state.tokens.owner, bearer.credentials)):
         return owner
     problem = "That token is unknown or revoked" if bearer else "This server needs a token"
     remedy = "Send `Authorization: Bearer TOKEN`. Its admin makes one with `tepid tokens create`."

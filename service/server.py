@@ -6,6 +6,7 @@ import os
 import socket
 
 import uvicorn
+from uvicorn.protocols.http import httptools_impl
 
 from service.app import create_app
 from service.state import State
@@ -34,6 +35,8 @@ class Server(uvicorn.Server):
                 "No token exists yet. Make one with `tepid tokens create NAME` (under Docker: "
                 "`docker compose exec api tepid tokens create NAME`)."
             )
+        # uvicorn has no option for this. At its 64 KiB it stops and restarts reading at each block.
+        httptools_impl.HIGH_WATER_LIMIT = 2**20
         config = uvicorn.Config(
             create_app(state),
             ws="none",

@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 from models_store import ModelStore
 from service.metrics import Metrics
 from service.tokens import Tokens
+from service.turns import Turns
 from service.waiting import Waiting
 from tepid_core.settings import Settings
 from worker.broker import Broker
@@ -26,7 +27,8 @@ class State:
         self.files = JobFiles(settings.home)
         self.models = ModelStore(settings.home)
         self.broker = Broker(settings)
-        self.waiting = Waiting(self.records)
+        self.waiting = Waiting(self.database, self.broker.job_ended)
+        self.upload_turns = Turns()
         self.metrics = Metrics(self.records)
 
 

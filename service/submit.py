@@ -87,8 +87,8 @@ async def _accept(
     request: Request, state: State, task: Task, options: dict[str, Any], owner: str, key: str | None
 ) -> Record:
     """The row comes last, so that no job exists without all of its input."""
-    await asyncio.to_thread(_check_queue, state, owner, key)
-    upload, start = Upload(state, secrets.token_hex(16)), time.perf_counter()
+    await state.database.look_up(_check_queue, state, owner, key)
+    upload, start = Upload(state, secrets.token_hex(16), bool(key)), time.perf_counter()
     try:
         await upload.receive(request)
     except BaseException:
@@ -111,8 +111,10 @@ def _check_queue(state: State, owner: str, key: str | None) -> None:
 def _enqueue(
     state: State, upload: Upload, task: Task, options: dict[str, Any], owner: str, key: str | None
 ) -> Record:
-    upload.digest.update(ascii((task, options)).encode())
-    fingerprint = upload.digest.hexdigest()
+    fingerprint = None
+    if upload.digest:
+        upload.digest.update(ascii((task, options)).encode())
+        fingerprint = upload.digest.hexdigest()
     job = state.records.create(
         id=upload.id,
         owner=owner,

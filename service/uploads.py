@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import nullcontext
 from io import BufferedWriter
 
 from fastapi import Request
@@ -14,8 +15,10 @@ from service.errors import Refusal
 from service.state import State
 from tepid_core.errors import InputError
 from tepid_core.readers.source import HaloGraphs
-from worker.files import DISK_FULL
+from worker.files import DISK_FULL, reserve
 
+SMALL_BYTES = 2**20
+"""Read without waiting for a turn."""
 INLINE_BYTES = 32 * 2**20
 """Written from the event loop, which is fastest. More could fill the page cache and stall it."""
 QUICK_JSON_BYTES = 2**17
@@ -24,11 +27,12 @@ HOW = "Send files as `curl -F catalog=@FILE` does, or halo graphs as application
 
 
 class Upload:
-    def __init__(self, state: State, id: str) -> None:
+    def __init__(self, state: State, id: str, fingerprinted: bool) -> None:
         self.settings, self.files, self.id = state.settings, state.files, id
         self.names: list[str] = []
         self.size = 0
-        self.digest = xxh3_128()
+        self.digest = xxh3_128() if fingerprinted else None
+        self._turns = state.upload_turns
         self._file: BufferedWriter | None = None
         self._header = self._disposition = b""
         self._complete = False
@@ -82,14 +86,15 @@ class Upload:
         self.settings.check(limit, declared)
         self._check_disk(declared)
         received = 0
-        async for chunk in request.stream():
-            received += len(chunk)
-            self.settings.check(limit, received)
-            if received <= INLINE_BYTES:
-                write(chunk)
-            else:
-                self._check_disk(len(chunk))
-                await asyncio.to_thread(write, chunk)
+        async with self._turns.take() if declared > SMALL_BYTES else nullcontext():
+            async for chunk in request.stream():
+                received += len(chunk)
+                self.settings.check(limit, received)
+                if received <= INLINE_BYTES:
+                    write(chunk)
+                else:
+                    self._check_disk(len(chunk))
+                    await asyncio.to_thread(write, chunk)
 
     def _check_disk(self, size: int) -> None:
         if self.files.free_bytes() - size < self.settings.min_free_bytes:
@@ -123,12 +128,15 @@ class Upload:
         path = self.files.upload(self.id, len(self.names))
         path.parent.mkdir(exist_ok=True)
         self._file = path.open("wb")
-        self.digest.update(b"\0file %d\0" % self.size)
+        if self.digest:
+            self.digest.update(b"\0file %d\0" % self.size)
 
     def _write(self, data: bytes | memoryview) -> None:
         assert self._file
+        reserve(self._file, len(data))
         self.size += self._file.write(data)
-        self.digest.update(data)
+        if self.digest:
+            self.digest.update(data)
 
     def _close(self) -> None:
         if self._file:

@@ -4,17 +4,19 @@ import asyncio
 import time
 from contextlib import suppress
 
-from worker.database import Unavailable
+from worker.bell import Bell
+from worker.database import Database, Unavailable
 from worker.records import Record, Records
 
 FASTEST_POLL, SLOWEST_POLL = 0.002, 0.05
 
 
 class Waiting:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+    def __init__(self, database: Database, job_ended: Bell | None) -> None:
+        self._look_up, self._records, self._bell = database.look_up, Records(database), job_ended
         self._waiters: dict[asyncio.Future[Record | None], Record] = {}
         self._poller: asyncio.Task[None] | None = None
+        self._news = asyncio.Event()
         self._last_arrival = 0.0
 
     async def until_ended(self, job: Record, seconds: float) -> Record | None:
@@ -24,13 +26,16 @@ class Waiting:
         ended: asyncio.Future[Record | None] = asyncio.get_running_loop().create_future()
         self._waiters[ended] = job
         self._last_arrival = time.monotonic()
+        # The bell may have rung for this job already.
+        self._news.set()
         if not self._poller or self._poller.done():
             self._poller = asyncio.create_task(self._poll())
         try:
-            return await asyncio.wait_for(ended, seconds)
+            async with asyncio.timeout(seconds):
+                return await ended
         except TimeoutError:
             with suppress(*Unavailable):
-                return await asyncio.to_thread(self._records.get, job.id)
+                return await self._look_up(self._records.get, job.id)
             return job
         finally:
             del self._waiters[ended]
@@ -42,19 +47,34 @@ class Waiting:
                 ended.set_result(job)
 
     async def _poll(self) -> None:
-        while awaited := {job.id for ended, job in self._waiters.items() if not ended.done()}:
-            try:
-                news = await asyncio.to_thread(self._ended, awaited)
-            except Unavailable:
-                await asyncio.sleep(0.5)
-                continue
-            for ended, job in self._waiters.items():
-                if job.id in news and not ended.done():
-                    ended.set_result(news[job.id])
-            # Polling adds a twentieth to the time that the newest request has waited.
-            pause = (time.monotonic() - self._last_arrival) / 20
-            await asyncio.sleep(min(max(pause, FASTEST_POLL), SLOWEST_POLL))
+        loop, self._news = asyncio.get_running_loop(), asyncio.Event()
+        if self._bell:
+            loop.add_reader(self._bell, self._hear, self._bell)
+        try:
+            while awaited := {job.id for ended, job in self._waiters.items() if not ended.done()}:
+                self._news.clear()
+                pause = await self._check(awaited)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._news.wait()
+        finally:
+            if self._bell:
+                loop.remove_reader(self._bell)
 
-    def _ended(self, ids: set[str]) -> dict[str, Record | None]:
-        ages = self._records.seconds_since_end(ids)
-        return {id: self._records.get(id) for id in ids if ages.get(id, 0) is not None}
+    def _hear(self, bell: Bell) -> None:
+        bell.take()
+        self._news.set()
+
+    async def _check(self, awaited: set[str]) -> float:
+        """Answer those that have ended, and say how long the next check can wait."""
+        try:
+            news = await self._look_up(self._records.ended_among, awaited)
+        except Unavailable:
+            return 0.5
+        for ended, job in self._waiters.items():
+            if job.id in news and not ended.done():
+                ended.set_result(news[job.id])
+        if self._bell:
+            return SLOWEST_POLL
+        # Polling adds a twentieth to the time that the newest request has waited.
+        return min(max((time.monotonic() - self._last_arrival) / 20, FASTEST_POLL), SLOWEST_POLL)

@@ -9,6 +9,7 @@ from kombu.transport import TRANSPORT_ALIASES
 from redis import RedisError
 
 from tepid_core.settings import Settings, password
+from worker.bell import Bell
 
 QUEUE, TASK = "tepid", "tepid.run"
 _DOWN = (KombuError, ChannelError, RedisError, OSError)
@@ -20,6 +21,8 @@ log = logging.getLogger("tepid")
 class Broker:
     def __init__(self, settings: Settings) -> None:
         url, options = _redis(settings) if settings.broker_url else _spool(settings)
+        self.job_ended = None if settings.broker_url else Bell(settings.home / "queue" / "ended")
+        """Spares the API its polling. Only the embedded server's workers share its machine."""
         self.celery = Celery("tepid", fixups=[])
         self.celery.conf.update(
             # Unlike `broker_url`, these win over a CELERY_BROKER_URL meant for another program.
@@ -38,9 +41,14 @@ class Broker:
         )
 
     def send(self, id: str) -> None:
-        """Send the task by name, which keeps torch out of the API."""
+        """Send the task by name, which keeps torch out of the API.
+
+        This is the least that Celery's message protocol asks for. `send_task` takes twice as long.
+        """
+        headers = {"lang": "py", "task": TASK, "id": id}
         try:
-            self.celery.send_task(TASK, (id,), task_id=id, ignore_result=True)
+            with self.celery.producer_pool.acquire(block=True) as producer:
+                producer.publish(([id], {}, None), QUEUE, headers=headers, correlation_id=id)
         except _DOWN as error:
             log.warning("job %s waits for the broker: %s", id, error)
 

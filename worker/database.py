@@ -1,7 +1,9 @@
 """The tables, on SQLite or PostgreSQL. Times are Unix seconds on the database's own clock."""
 
+import asyncio
 import fcntl
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import sqlalchemy as sql
 from alembic import command
@@ -14,6 +16,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from tepid_core.errors import TepidError
 from tepid_core.settings import Settings, password
 
+T = TypeVar("T")
 Unavailable = (sql.exc.OperationalError, sql.exc.InterfaceError, sql.exc.TimeoutError)
 
 metadata = sql.MetaData()
@@ -94,6 +97,13 @@ class Database:
             result = connection.execute(statement, values)
             return list(result) if result.returns_rows else []
 
+    async def look_up(self, query: Callable[..., T], *arguments: Any) -> T:
+        """A short read, from an event loop. SQLite's waits for no writer and no network, and takes
+        less time than the trip to a thread."""
+        if self.engine.dialect.name == "sqlite":
+            return query(*arguments)
+        return await asyncio.to_thread(query, *arguments)
+
     def migrate(self) -> None:
         """Bring the tables up to date, all or nothing. Processes that start together take turns."""
         config = Config()
@@ -123,7 +133,8 @@ def _engine(settings: Settings) -> sql.Engine:
         url = sql.make_url(settings.database_url)
     shared = {"isolation_level": "AUTOCOMMIT", "pool_size": 8, "hide_parameters": True}
     if url.get_backend_name() == "sqlite":
-        engine = sql.create_engine(url, connect_args={"timeout": 30}, **shared)
+        # No cap on connections, so that `look_up` never waits behind writers for one.
+        engine = sql.create_engine(url, connect_args={"timeout": 30}, max_overflow=-1, **shared)
         sql.event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=NORMAL"))
         return engine
     if settings.database_password_file:

@@ -44,6 +44,7 @@ _WITHOUT_RESULT = [column for column in jobs.c if column is not _job.result]
 _QUEUED = select(func.count()).where(_job.status == "queued")
 _CREATE = jobs.insert().values(status="queued", attempts=0, created_at=Now()).returning(jobs)
 _GET = select(jobs).where(_job.id == bindparam("job"))
+_AMONG = select(jobs).where(_job.id.in_(bindparam("ids")))
 _ENDS = select(_job.id, _job.finished_at, Now()).where(_job.id.in_(bindparam("ids")))
 _CLAIM = (
     jobs.update()
@@ -87,6 +88,11 @@ class Records:
         for column, value in ((_job.owner, owner), (_job.status, status)):
             query = query if value is None else query.where(column == value)
         return self._run(query if before is None else query.where(_job.number < before))
+
+    def ended_among(self, ids: Collection[str]) -> dict[str, Record | None]:
+        """Those that have ended, and None for those that do not exist."""
+        found = dict.fromkeys(ids) | {job.id: job for job in self._run(_AMONG, ids=list(ids))}
+        return {id: job for id, job in found.items() if not job or job.finished_at is not None}
 
     def seconds_since_end(self, ids: Collection[str]) -> dict[str, float | None]:
         """None for a job that has not ended, and no entry for one that does not exist."""

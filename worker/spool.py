@@ -13,24 +13,23 @@ from uuid import uuid4
 from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
+from worker.bell import Bell
+
 
 class Channel(filesystem.Channel):
     supports_fanout = False
 
     @cached_property
-    def _bell(self) -> Any:
-        """A named pipe. A byte in it tells idle workers to look at the folder."""
-        path = Path(self.data_folder_in, "bell")
-        with suppress(FileExistsError):
-            os.mkfifo(path)
-        return os.fdopen(os.open(path, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0)
+    def _bell(self) -> Bell:
+        """Each ring tells one idle worker to look at the folder."""
+        return Bell(Path(self.data_folder_in, "bell"))
 
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         """kombu writes under the final name, so its readers can meet an empty file."""
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid4().hex}")
         draft.write_text(dumps(payload))
         draft.rename(f"{draft}.{queue}.msg")
-        self._bell.write(b"!")
+        self._bell.ring()
 
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         for name in sorted(os.listdir(self.data_folder_in)):
@@ -45,13 +44,8 @@ class Channel(filesystem.Channel):
         listener = poll()
         listener.register(self._bell, POLLIN)
         listener.poll(500)
-        self._bell.read(1)
+        self._bell.take(1)
         raise Empty
-
-    def close(self) -> None:
-        super().close()
-        if bell := self.__dict__.pop("_bell", None):
-            bell.close()
 
 
 class Transport(filesystem.Transport):

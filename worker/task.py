@@ -50,6 +50,7 @@ class Runner:
         database = Database(settings)
         self.records, self.heartbeats = Records(database), Heartbeats(database)
         self.files, self.models = JobFiles(settings.home), ModelStore(settings.home)
+        self.broker = Broker(settings)
 
     def serve(self) -> None:
         """Become a Celery worker that runs its tasks in this very process."""
@@ -62,7 +63,7 @@ class Runner:
             self.slot.device = device.encode()
             log.info("worker %s is ready on %s", self.name, device)
 
-        celery = Broker(self.settings).celery
+        celery = self.broker.celery
         celery.task(name=TASK, shared=False)(self.run)
         celery.WorkController(
             pool_cls="solo",
@@ -87,23 +88,28 @@ class Runner:
 
     def _attempt(self, job: Record) -> None:
         start = time.perf_counter()
-        outcome = self._answer(job)
+        outcome, ended = self._answer(job), False
         if outcome is OUT_OF_MEMORY:
             # Only here, past the handler, has the traceback let go of its tensors.
             torch.cuda.empty_cache()
             _until_recorded(lambda: self.records.retry(self.name, OUT_OF_MEMORY))
             verdict = "ran out of memory"
         elif isinstance(outcome, Failure):
-            _until_recorded(lambda: self.records.fail(job.id, self.name, outcome))
+            ended = _until_recorded(lambda: self.records.fail(job.id, self.name, outcome))
             verdict = f"failed ({outcome.error_code})"
-        elif _until_recorded(lambda: self.records.succeed(job.id, self.name, **outcome)):
+        elif ended := _until_recorded(lambda: self.records.succeed(job.id, self.name, **outcome)):
             verdict = "succeeded"
         else:
             verdict = "was no longer this worker's"
             if not _until_recorded(lambda: self.records.get(job.id)):
                 self.files.remove(job.id)
+        if self.broker.job_ended:
+            self.broker.job_ended.ring()
         seconds = time.perf_counter() - start
         log.info("job %s %s in %.3f s, attempt %d", job.id, verdict, seconds, job.attempts)
+        # The sweeper would too, but the next upload is quicker into memory that was just freed.
+        if ended and not self.settings.keep_uploads_hours:
+            self.files.remove_upload(job.id)
 
     def _answer(self, job: Record) -> dict[str, Any] | Failure:
         try:

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from models_store import EXAMPLE_CATALOG
 from tests.server.jobs import ended, refusal, submit
 from tests.server.running import until
 
@@ -105,6 +106,13 @@ def test_an_upload_that_breaks_off_is_removed(faulty, client):
         until(lambda: any(uploads.iterdir()))
     until(lambda: not any(uploads.iterdir()))
     assert newest(client) == before
+
+
+def test_uploads_that_stall_do_not_keep_another_from_its_answer(faulty, client):
+    with post_raw(faulty, 10**7, PART), post_raw(faulty, 10**7, PART):
+        until(lambda: len([*(faulty.home / "uploads").iterdir()]) >= 2)
+        padded = EXAMPLE_CATALOG.read_bytes() + bytes(2**21)
+        assert submit(client, content=padded, wait=100).status_code == 200
 
 
 def test_a_files_name_stays_text(faulty, client, tmp_path):
