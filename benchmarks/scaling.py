@@ -19,6 +19,7 @@ from benchmarks.timing import line, race, seconds, show, within
 from models_store import ModelStore
 from tepid_core.inference import loaded
 from tepid_core.model import block_rows
+from tepid_core.networks.products import product
 from tepid_core.options import Options
 from tepid_core.properties import MEMBERSHIP, PROPERTIES
 from tepid_core.readers.layout import UNLIMITED
@@ -80,7 +81,7 @@ def network_pass(table):
     def multiply():
         for _ in range(len(catalog) // size):
             for layer in layers:
-                torch.mm(operands[layer.in_features], layer.weight.T)
+                product(operands[layer.in_features], layer.weight)
 
     times = race(lambda: list(model.reconstruct(catalog, 5)), multiply, repeats=5)
     within("manifold errors of 102,400 galaxies, against the multiplications", *times, 1.5)

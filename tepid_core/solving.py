@@ -103,8 +103,9 @@ def tabulate(
     draws += len(posteriors.TILT_LEVELS) * bool(prior)
     generator = np.random.default_rng(seed)
     # A node or an edge passes through fewer layers than a row does, so more fit in the cache.
-    size = block_rows(model.device) * (8 if examples.graphs else 2)
-    for block in examples.blocks(rows, size, 1 + draws // 16):
+    cost = 4 if examples.graphs else 1
+    size = 2 * cost * block_rows(model.device)
+    for block in examples.blocks(rows, size, cost * (1 + draws // 16)):
         part = examples if len(block) == len(examples) else examples.take(block)
         uniforms = generator.random((len(block), count, len(targets))).swapaxes(0, 1)
         found, drawn = posteriors.quantiles_and_samples(

@@ -46,7 +46,8 @@ def optimise(
     )
     total = settings.epochs * steps_per_epoch
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: _rate(s, total, settings))
-    averages = [p.detach().clone() for p in parameters]
+    averaged = settings.schedule == "decay"
+    averages = [p.detach().clone() if averaged else p.data for p in parameters]
     best, best_state, progressed = math.inf, None, 0
     for epoch in track(range((settings.epochs if fixed is None else fixed) + 1), description):
         for batch in batches() if epoch else ():
@@ -55,10 +56,9 @@ def optimise(
             nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimiser.step()
             schedule.step()
-            memory = schedule.last_epoch / (schedule.last_epoch + AVERAGING)
-            get_ema_multi_avg_fn(memory if settings.schedule == "decay" else 0)(
-                averages, parameters, 0
-            )
+            if averaged:
+                memory = schedule.last_epoch / (schedule.last_epoch + AVERAGING)
+                get_ema_multi_avg_fn(memory)(averages, parameters, 0)
         with torch.no_grad(), _swapped(parameters, averages):
             score = validate()
             if score < best or fixed is not None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tepid_core.card import Card
-from tepid_core.networks.layers import ACTIVATIONS
+from tepid_core.networks.layers import ACTIVATIONS, Linear
 
 
 class Autoencoder(nn.Module):
@@ -34,8 +34,8 @@ class Autoencoder(nn.Module):
         self.register_buffer("pca_mean", torch.zeros(size))
         self.register_buffer("pca_axes", torch.eye(size))
         widths = [size, *[model.hidden] * model.layers, size]
-        self.encoder = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
-        self.decoder = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.encoder = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
+        self.decoder = nn.ModuleList(Linear(*pair) for pair in pairwise(widths))
         self.activation = ACTIVATIONS[model.activation](inplace=True)
         self.linear_path = model.linear_path
         if model.linear_path:
@@ -56,11 +56,11 @@ class Autoencoder(nn.Module):
         return latents + self.rotate(x) if self.linear_path else latents
 
     def decode(self, latents: Tensor, width: Tensor | int) -> Tensor:
-        opened = latents * self.masks[width]
+        opened = latents * _rows(self.masks, width)
         hidden = self.decoder[0](opened)
         if not self.linear_path:
             return self._finish(self.decoder, hidden)
-        hidden += self.width_bias[width]
+        hidden += _rows(self.width_bias, width)
         return self._finish(self.decoder, hidden) + self.rotate_back(opened)
 
     def measure(self, x: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,3 +73,8 @@ class Autoencoder(nn.Module):
                 x, self.decode(latents if width else latents[:1], width), out=residuals[width]
             )
         return latents, residuals.square().mean(-1).T, residuals[k].clone()
+
+
+def _rows(table: Tensor, index: Tensor | int) -> Tensor:
+    """`table[index]`, whose gradient would take a tenth of a training step."""
+    return table[index] if isinstance(index, int) else nn.functional.embedding(index, table)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from tepid_core.networks.layers import Linear
 from tepid_core.recipe import Embedding
 
 BLOCK = 2048
@@ -19,11 +20,11 @@ class SubhaloEmbedding(nn.Module):
 
     def __init__(self, settings: Embedding, inputs: int, parameters: int) -> None:
         super().__init__()
-        self.first = nn.Linear(inputs, settings.hidden)
+        self.first = Linear(inputs, settings.hidden)
         self.blocks = nn.ModuleList(
-            nn.Linear(settings.hidden, settings.hidden) for _ in range(settings.layers - 1)
+            Linear(settings.hidden, settings.hidden) for _ in range(settings.layers - 1)
         )
-        self.last = nn.Linear(settings.hidden, 4 * parameters)
+        self.last = Linear(settings.hidden, 4 * parameters)
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = silu(self.first(x))

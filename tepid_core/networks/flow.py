@@ -138,8 +138,13 @@ class Conditional(nn.Module):
 
     def forward(self, context: Tensor, features: Tensor, parents: Tensor) -> Tensor:
         """`parents` is (draws, rows, parents), and the result (members, draws, rows, raw)."""
-        hidden = silu(self.from_context(context)[:, None] + parents @ self.from_parents)
-        raw = self.out(hidden.flatten(1, 2)).unflatten(1, hidden.shape[1:3])
+        hidden = self.from_context(context)[:, None].expand(-1, len(parents), -1, -1).flatten(1, 2)
+        if parents.shape[-1]:
+            # Flat, since broadcasting would make a tiny product of each draw.
+            flat = parents.flatten(0, 1).expand(len(hidden), -1, -1)
+            hidden = torch.baddbmm(hidden, flat, self.from_parents[:, 0])
+        hidden = silu(hidden, inplace=not torch.is_grad_enabled())
+        raw = self.out(hidden).unflatten(1, parents.shape[:2])
         on_features, on_parents = self.linear.split([features.shape[-1], parents.shape[-1]])
         prediction = features @ on_features + parents @ on_parents + self.intercept
         location = prediction[..., None] + self.spread * raw[..., :1]

@@ -6,7 +6,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from tepid_core.networks.products import Product, is_whole_block, product
+
 ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU}
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_whole_block(x, x.numel() // self.in_features):
+            return super().forward(x)
+        return (Product.apply if torch.is_grad_enabled() else product)(x, self.weight, self.bias)
 
 
 class EnsembleLinear(nn.Module):
@@ -19,7 +28,10 @@ class EnsembleLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x.expand(len(self.weight), -1, -1), self.weight)
+        x = x.expand(len(self.weight), -1, -1)
+        if torch.is_grad_enabled() or not is_whole_block(x, x.shape[1]):
+            return torch.baddbmm(self.bias, x, self.weight)
+        return torch.stack(list(map(product, x, self.weight.mT, self.bias[:, 0])))
 
 
 def ensemble_mlp(members: int, widths: list[int], activation: str) -> nn.Sequential:
