@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from uuid import uuid4
 
 import psutil
@@ -86,8 +85,6 @@ class Pool:
         self.was_ready = False
 
     def run(self, stopping: Callable[[], bool]) -> None:
-        # PyTorch Geometric takes seconds to import, which each new process would otherwise pay.
-        import_module("tepid_core.networks.graph")
         # The collector would otherwise walk, and so copy, all of torch's objects in each child.
         gc.freeze()
         try:

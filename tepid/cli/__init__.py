@@ -1,5 +1,6 @@
 """The `tepid` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import gc
 import sys
 
 import typer
@@ -19,6 +20,8 @@ for commands in (infer, server, train, workbench, models):
 
 def main() -> None:
     """Exit with 2 when the input or the command line is at fault, and 1 for any other failure."""
+    # Importing torch makes a million objects, which the collector would walk again and again.
+    gc.set_threshold(20_000)
     try:
         app()
     except TepidError as error:

@@ -1,5 +1,7 @@
 """`tepid infer` and `tepid check`."""
 
+import atexit
+import gc
 import inspect
 import json
 from collections.abc import Callable, Iterator
@@ -111,6 +113,8 @@ def infer(
 
     if bool(files) == bool(suite):
         raise InputError("invalid_option", "Give either a catalog's files or --suite FOLDER.")
+    # Spares the half second that Python would spend taking torch apart.
+    atexit.register(gc.freeze)
     parsed, targets = parse_options(task, options), save or []
     output.check_targets(targets, [suite] if suite else files or [], for_suite=bool(suite))
     with _progress() as show:

@@ -1,12 +1,14 @@
 """`tepid serve`, `api` and `worker`."""
 
 import ctypes
+import gc
 import logging
 import os
 import signal
 import socket
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -75,6 +77,8 @@ def worker(
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     from worker.pool import Pool
 
+    # PyTorch Geometric takes seconds to import, which each new process would otherwise pay.
+    import_module("tepid_core.networks.graph")
     signals: list[object] = []
     _start(on_signal=lambda number, _: signals.append(number))
     Pool(settings, database, group).run(lambda: bool(signals) or parent not in (None, os.getppid()))
@@ -100,6 +104,8 @@ def _keep_freed_memory() -> None:
 def _start(on_signal: Callable[[int, object], None] = lambda *_: sys.exit(0)) -> None:
     """Set up the log and the allocator, and make Ctrl-C and SIGTERM an orderly stop."""
     _keep_freed_memory()
+    # The imports are done, and from now on garbage can hold a whole catalog.
+    gc.set_threshold(700)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("tepid").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):
