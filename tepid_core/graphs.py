@@ -58,9 +58,8 @@ def group_halos(catalog: Catalog, min_subhalos: int) -> tuple[Catalog, Array]:
     central = central_rows(catalog)
     sizes = np.bincount(central, minlength=len(catalog))
     rows = np.flatnonzero(sizes[central] >= min_subhalos)
-    return catalog.take(rows[np.argsort(central[rows], kind="stable")]), sizes[
-        sizes >= min_subhalos
-    ]
+    rows = rows[np.argsort(central[rows], kind="stable")]
+    return catalog.take(rows), sizes[sizes >= min_subhalos]
 
 
 def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: int) -> Graphs:
@@ -82,23 +81,24 @@ def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: i
             f"These halos need {needed:,} edges at the model's linking radius of {radius:g} kpc/h, "
             f"and the limit is {max_edges:,}. Send fewer halos, or raise TEPID_MAX_EDGES.",
         )
-    pairs = tree.query_pairs(radius, output_type="ndarray")
-    loops = np.repeat(np.arange(len(halo))[:, None], 2, axis=1)
-    edges = np.concatenate([pairs, pairs[:, ::-1], loops])
-    edges = edges[np.argsort(edges[:, 1], kind="stable")]
-    i, j = edges.T
-
+    i, j = tree.query_pairs(radius, output_type="ndarray").T
     centroids = np.add.reduceat(offsets, starts) / sizes[:, None]
-    outward, _ = _directions(offsets - centroids[halo])
+    at_i, at_j = (_directions(offsets[end] - centroids[halo[end]])[0] for end in (i, j))
     along, length = _directions(offsets[i] - offsets[j])
-    features = np.stack(
-        [length / radius, _dot(outward[i], outward[j]), _dot(outward[i], along)],
-        1,
-        dtype=np.float32,
-    )
-    features[i == j] = SELF_LOOP
-    within = (edges - starts[halo[i], None]).astype(np.int32)
-    return Graphs(nodes, sizes, within, features, np.bincount(halo[i], minlength=len(sizes)))
+
+    # Each pair one way, each pair the other way, then the loops.
+    every = np.arange(len(halo))
+    sources, targets = np.concatenate([i, j, every]), np.concatenate([j, i, every])
+    features = np.empty((len(sources), 3), np.float32)
+    both_ways, features[2 * len(i) :] = features[: 2 * len(i)].reshape(2, len(i), 3), SELF_LOOP
+    both_ways[..., 0], both_ways[..., 1] = length / radius, _dot(at_i, at_j)
+    both_ways[..., 2] = _dot(at_i, along), -_dot(at_j, along)
+
+    order = np.argsort(targets, kind="stable")
+    owners = halo[targets]
+    edges = np.stack([sources - starts[owners], targets - starts[owners]], 1, dtype=np.int32)
+    counts = np.bincount(owners, minlength=len(sizes))
+    return Graphs(nodes, sizes, edges.take(order, 0), features.take(order, 0), counts)
 
 
 def _dot(a: Array, b: Array) -> Array:

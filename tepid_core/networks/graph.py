@@ -55,11 +55,8 @@ class GraphLayer(MessagePassing):
 
     def forward(self, x: Tensor, index: Tensor, edges: Tensor, u: Rows) -> tuple[Tensor, Tensor]:
         edges = _apply(self.edge_model, Rows(x, index[0]), Rows(x, index[1]), Rows(edges))
-        gathered = self.propagate(index, edges=edges, size=(x.shape[-2],) * 2)
+        gathered = self.aggregate(edges, index[1], dim_size=x.shape[-2])
         return _apply(self.node_model, Rows(x), Rows(gathered), u), edges
-
-    def message(self, edges: Tensor) -> Tensor:
-        return edges
 
 
 class SetLayer(nn.Module):
