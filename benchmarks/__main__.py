@@ -8,11 +8,12 @@ from pathlib import Path
 
 from benchmarks.timing import line
 
-SPEED = ("serving", "scaling", "fitting")
+ON_MOCKS = ("serving", "lab", "python")
+SPEED = (*ON_MOCKS, "scaling", "fitting")
 DATA = Path(os.environ.get("TEPID_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 groups = sys.argv[1:] or [*SPEED, "accuracy", "satellites"]
-if not DATA.is_dir() and groups != ["serving"]:
+if not DATA.is_dir() and not {*groups} <= {*ON_MOCKS}:
     sys.exit(
         "Set TEPID_DATA to the folder of real simulations, or run only: make bench ONLY=serving"
     )

@@ -1,6 +1,7 @@
 """Inputs that no model was trained on and no code was tuned to."""
 
 import shutil
+from collections import namedtuple
 
 import h5py
 import numpy as np
@@ -10,10 +11,14 @@ from training.mock import CATALOG_NAME, write_suite
 from training.suites import load_suite
 
 TNG_BYTES_PER_SUBHALO = 673
+Boxes = namedtuple("Boxes", "bare wide with_ids richest")
 
 
 def boxes(scratch):
-    """A mock box of about 20,000 subhalos: bare, as wide as a real one, and with particle IDs."""
+    """A mock box of about 20,000 subhalos: bare, as wide as a real one, and with particle IDs.
+
+    The last is the box with the most subhalos.
+    """
     write_suite(scratch / "boxes", 48, seed=2027)
     suite = load_suite(scratch / "boxes")
     central = np.abs(suite.parameters["omega_m"] - 0.3) < 0.12
@@ -28,7 +33,8 @@ def boxes(scratch):
     with_ids = shutil.copy(wide, scratch / "ids.hdf5")
     with h5py.File(with_ids, "a") as file:
         file["IDs/ID"] = generator.integers(2**40, size=15_000_000)
-    return bare, wide, with_ids
+    richest = suite.names[np.argmax([len(box) for box in suite])]
+    return Boxes(bare, wide, with_ids, scratch / "boxes" / richest / CATALOG_NAME)
 
 
 def galaxies(suite, rows):

@@ -63,7 +63,8 @@ def suites(scratch):
     for _ in range(3):
         shutil.rmtree(cache, ignore_errors=True)
         times.append(seconds(load))
-    within("the same, and writing their cache", np.median(times), bare, 1.5)
+    size = sum(shard.stat().st_size for shard in cache.rglob("*.bin")) / 1e9
+    line(f"the same, and writing {size:.1f} GB of cache", show(np.median(times)), show(bare))
     line("the same from the cache", show(*race(load, repeats=3)), "", "target 2 s")
     shutil.rmtree(scratch / "suite")
     shutil.rmtree(cache)

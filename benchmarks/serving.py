@@ -1,4 +1,4 @@
-"""Upload to answer, through curl, the client, the command and Python."""
+"""Upload to answer, through curl, the client and the command."""
 
 import http.client
 import subprocess
@@ -11,10 +11,10 @@ from statistics import median
 
 import httpx
 import numpy as np
-import torch
+from prometheus_client.parser import text_string_to_metric_families
 
 import tepid
-from benchmarks import inputs, usual_stack
+from benchmarks import inputs
 from benchmarks.timing import faster, line, race, seconds, show, within
 from tests.server.running import TEPID, Program, free_port, running, until
 
@@ -45,10 +45,10 @@ def usual_server(scratch):
         yield url
 
 
-def curl(url, path):
+def curl(url, path, *flags):
     """curl's own clock, which leaves out the start of its process."""
     command = ["curl", "-sSf", "--noproxy", "*", "-w", "\n%{time_total}", "-F", f"catalog=@{path}"]
-    answer, _, total = subprocess.check_output([*command, url], text=True).rpartition("\n")
+    answer, _, total = subprocess.check_output([*command, *flags, url], text=True).rpartition("\n")
     assert "percentiles" in answer
     return float(total)
 
@@ -82,8 +82,19 @@ def under_load(url, route, path):
     return CLIENTS * JOBS_EACH / duration, np.percentile(delays, 95)
 
 
+def stage_totals(server):
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples)
+    return {s.labels["stage"]: s.value for s in samples if s.name == "tepid_stage_seconds_sum"}
+
+
+def cpu_totals(server):
+    api, *workers = (sum(process.cpu_times()[:2]) for process in server.program.family())
+    return np.array([api, sum(workers)])
+
+
 def main(scratch, _data):
-    bare, wide, with_ids = inputs.boxes(scratch)
+    bare, wide, with_ids, _ = inputs.boxes(scratch)
     sized = {f"{path.stat().st_size / 1e6:.0f} MB": path for path in (bare, wide)}
     start = time.perf_counter()
     with running(scratch / "serving") as server:
@@ -95,8 +106,11 @@ def main(scratch, _data):
         with usual_server(scratch) as usual:
             urls = server.url + INFER, f"{usual}/infer"
             for size, path in sized.items():
-                times = [[curl(url, path) for url in urls] for _ in range(45)][4:]
-                faster(f"one box by curl, {size}", *np.median(times, axis=0), 2)
+                before = stage_totals(server)
+                times = [[curl(url, path) for url in urls] for _ in range(105)]
+                faster(f"one box by curl, {size}", *np.median(times[4:], axis=0), 2)
+                spent = {stage: t - before[stage] for stage, t in stage_totals(server).items()}
+                line("of which", ", ".join(f"{s} {show(t / len(times))}" for s, t in spent.items()))
 
             client, session = tepid.Client(server.url), httpx.Client(trust_env=False, timeout=60)
 
@@ -109,6 +123,7 @@ def main(scratch, _data):
                 faster(f"the larger box{what}, through the client", *times, target)
 
             for size, path in sized.items():
+                before = cpu_totals(server)
                 runs = [
                     (*under_load(server.url, INFER, path), under_load(usual, "/infer", path)[0])
                     for _ in range(3)
@@ -116,6 +131,8 @@ def main(scratch, _data):
                 ours, health, theirs = np.median(runs, axis=0)
                 verdict = f"{ours / theirs:.1f}x (target 2x); `/health` {show(health)} (target 50)"
                 line(f"16 clients, {size}", f"{ours:.0f} jobs/s", f"{theirs:.0f} jobs/s", verdict)
+                api, workers = (cpu_totals(server) - before) / (len(runs) * CLIENTS * JOBS_EACH)
+                line("CPU time of a job", f"API {show(api)}, workers {show(workers)}")
 
         command = [*TEPID, "infer", "wdm", wide, "--json"]
         commands = {
@@ -125,30 +142,3 @@ def main(scratch, _data):
         }
         for what, words in commands.items():
             line(what, show(*race(partial(subprocess.check_output, words), repeats=3)), "", "")
-
-    # Both sides are quicker on one thread at these sizes.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-
-    def usual_answer():
-        usual_stack.answer(str(with_link(wide, scratch)))
-
-    faster("one box in Python", *race(partial(tepid.infer, "wdm", wide), usual_answer))
-    model = usual_stack.HaloModel()
-    ours, loop, batched = race(
-        lambda: tepid.infer("wdm", wide, per="halo").rows,
-        partial(usual_stack.halo_table, wide, model, batched=False),
-        partial(usual_stack.halo_table, wide, model, batched=True),
-        repeats=7,
-    )
-    halos = len(tepid.infer("wdm", wide, per="halo").rows)
-    faster(f"its {halos} halos, file to table, against a loop", ours, loop, 10)
-    faster("the same, against batched zuko", ours, batched, 3)
-    torch.set_num_threads(threads)
-
-
-def with_link(path, scratch):
-    """The usual task deletes its upload, so it gets a second name for the file."""
-    link = scratch / "upload.hdf5"
-    link.hardlink_to(path)
-    return link

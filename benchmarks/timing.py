@@ -21,7 +21,7 @@ def show(duration):
 
 
 def line(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+    print("|", " | ".join([*cells, *[""] * (4 - len(cells))]), "|", flush=True)
 
 
 def faster(work, ours, theirs, target=None):
