@@ -116,12 +116,8 @@ def main(scratch, data):
 
         for what, task in (("manifold", "manifold"), ("per-galaxy", "cosmology")):
             small, large = (partial(job, task, files[n], per="galaxy") for n in list(files)[:2])
-            within(
-                f"a {what} job of 2 million rows, against 200,000",
-                seconds(large),
-                *race(small, repeats=3),
-                12,
-            )
+            times = race(large, small, repeats=3)
+            within(f"a {what} job of 2 million rows, against 200,000", *times, 12)
         peak = peak_memory(server, partial(job, "manifold", files[4_000_000]))
         line("a manifold job of 4 million rows", f"{peak:.2f} GB", "", "target 2 GB")
 

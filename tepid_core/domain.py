@@ -16,6 +16,8 @@ from tepid_core.options import Per
 
 # A withheld row is a hole in the user's table, and a catalog has thousands of rows.
 THRESHOLDS: dict[Per, float] = {"catalog": 0.01, "halo": 0.001, "galaxy": 0.001}
+BLOCK = 4096
+"""Rows whose intermediate values stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,12 @@ class DomainCheck:
 
 
 def log_distances(values: Array, mean: Array, whitening: Array) -> Array:
-    white = (values - mean.astype(values.dtype)) @ whitening.astype(values.dtype)
-    return np.log(np.einsum("ij,ij->i", white, white) + 1e-12) / 2
+    mean, whitening = mean.astype(values.dtype), whitening.astype(values.dtype)
+    squares = np.empty(len(values), values.dtype)
+    for start in range(0, len(values), BLOCK):
+        white = (values[start : start + BLOCK] - mean) @ whitening
+        squares[start : start + BLOCK] = np.einsum("ij,ij->i", white, white)
+    return np.log(squares + 1e-12) / 2
 
 
 def log_counts(profile: Table) -> Array:
