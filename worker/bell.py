@@ -9,6 +9,8 @@ class Bell:
     """It never blocks. A ring says nothing but that, so one that is lost only costs time."""
 
     def __init__(self, path: Path) -> None:
+        if path.is_file():  # As restored from a backup that knows no pipes.
+            path.unlink(missing_ok=True)
         with suppress(FileExistsError):
             os.mkfifo(path)
         self._pipe = os.fdopen(os.open(path, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0)
@@ -22,7 +24,3 @@ class Bell:
 
     def take(self, rings: int = 2**16) -> None:
         self._pipe.read(rings)
-
-    def __del__(self) -> None:
-        if hasattr(self, "_pipe"):
-            self._pipe.close()
