@@ -41,10 +41,15 @@ class Universe:
         return (self.omega_m - OMEGA_B) * RHO_CRIT_0_MPC3 * VOLUME_PER_PARTICLE
 
     @property
+    def alpha(self) -> float:
+        """The length in the transfer function (1 + (alpha k)^2.4)^(-5/1.2), in Mpc/h."""
+        matter = ((self.omega_m - OMEGA_B) / 0.4) ** 0.15
+        return 0.048 * self.inverse_mass**1.15 * matter * (HUBBLE / 0.65) ** 1.3
+
+    @property
     def half_mode_mass(self) -> float:
-        """Where the transfer function (1 + (alpha k)^2.4)^(-5/1.2) has fallen to a half."""
-        alpha = 0.048 * self.inverse_mass**1.15 * ((self.omega_m - OMEGA_B) / 0.4) ** 0.15
-        radius = np.pi * alpha * (HUBBLE / 0.65) ** 1.3 / (2 ** (1.2 / 5) - 1) ** (1 / 2.4)
+        """Where the transfer function has fallen to a half."""
+        radius = np.pi * self.alpha / (2 ** (1.2 / 5) - 1) ** (1 / 2.4)
         return 4 / 3 * np.pi * self.density * radius**3
 
     def survival(self, mass: Array) -> Array:

@@ -6,7 +6,7 @@ from colossus.utils.constants import RHO_CRIT_0_MPC3
 
 from tepid_core.catalog import Catalog
 from tepid_core.plots.style import GUIDE, panels
-from training.mock_halos import HUBBLE, OMEGA_B, TILT
+from training.mock_halos import HUBBLE, OMEGA_B, TILT, Universe
 from training.studies.bench import Bench, Finding, Row, UnsupportedError, varying
 from training.studies.dreams import is_dreams
 from training.studies.wdm import draw_importance, histogram_runs, score_table
@@ -18,8 +18,7 @@ CUTS = 30, 50
 def fragmentation_mass(inverse_mass: float, omega_m: float, spacing_mpc_h: float) -> float:
     """10.1 rho d / k_peak^2 in Msun/h, where k_peak is the peak of the linear k^3 P(k)."""
     k = np.geomspace(0.1, 1e4, 4000)
-    alpha = 0.048 * inverse_mass**1.15 * ((omega_m - OMEGA_B) / 0.4) ** 0.15
-    suppression = (1 + (alpha * (HUBBLE / 0.65) ** 1.3 * k) ** 2.4) ** (-10 / 1.2)
+    suppression = (1 + (Universe(inverse_mass, omega_m).alpha * k) ** 2.4) ** (-10 / 1.2)
     power = k ** (3 + TILT) * modelEisenstein98(k, HUBBLE, omega_m, OMEGA_B, 2.7255) ** 2
     peak = k[(power * suppression).argmax()]
     return float(10.1 * omega_m * RHO_CRIT_0_MPC3 * spacing_mpc_h / peak**2)
