@@ -137,7 +137,10 @@ class Training(Section):
         0, description="More fits, each holding out other simulations, to steady the calibration."
     )
     final_fit: bool = Field(
-        False, description="Fit again with the validation split too, up to the epoch that it chose."
+        False,
+        description="Fit again with the validation split too, up to the epoch that it chose.",
+        # A stored study is found by a digest of its recipe, which a new key must not change.
+        exclude_if=lambda chosen: not chosen,
     )
     cut_repeats: PositiveInt = Field(8, description="Random stellar-mass cuts of each simulation.")
     widths_per_galaxy: PositiveInt | Literal["all"] = Field(

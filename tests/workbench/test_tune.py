@@ -14,6 +14,7 @@ import training.tune
 from models_store import ModelStore
 from tepid_core.errors import InputError
 from tepid_core.settings import Settings
+from tests.science.making import MemorySuite, recipe_of
 from tests.server.conftest import backends  # noqa: F401
 from tests.server.running import until
 from training.recipe_files import load_recipe, revise
@@ -95,6 +96,10 @@ def test_other_settings_or_data_start_another_study(recipe, mocks, tmp_path):
     assert name() == name(**{"data.suite": str(moved)})
     fewer = {"data.parameters": str(tmp_path / "fewer.txt")}
     assert len({name(), name(seed=1), name(**fewer)}) == 3
+
+
+def test_a_study_that_the_first_release_stored_keeps_its_name():
+    assert training.tune.identity(recipe_of(), MemorySuite([], {})) == "0a71d5bb3d5f7235"
 
 
 def test_the_test_split_has_no_say(recipe):
