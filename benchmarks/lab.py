@@ -1,9 +1,7 @@
 """One box through a lab server: Redis, PostgreSQL and a token."""
 
-import numpy as np
-
 from benchmarks import inputs
-from benchmarks.serving import INFER, curl, usual_server
+from benchmarks.serving import INFER, curl_race, usual_server
 from benchmarks.timing import faster
 from tests.server.lab import lab_backends
 
@@ -17,5 +15,4 @@ def main(scratch, _data):
         server.wait_until_healthy()
         token = "-H", f"Authorization: Bearer {server.token}"
         urls = server.url + INFER, f"{usual}/infer"
-        times = [[curl(url, box, *token) for url in urls] for _ in range(105)][4:]
-        faster("one box by curl, 13 MB, to a lab server", *np.median(times, axis=0), 2)
+        faster("one box by curl, 13 MB, to a lab server", *curl_race(urls, box, *token), 2)

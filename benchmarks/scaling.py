@@ -147,9 +147,9 @@ def main(scratch, data):
             "`plot.png` of a joint posterior": get(f"/jobs/{single}/plot.png"),
         }
         for what, work in others.items():
-            line(what, show(*race(work, repeats=3)), "", "")
+            line(what, show(*race(work, repeats=3)))
         multiply_job(server.home, single, 100_000)
-        line("`GET /jobs` among 100,000 jobs", show(*race(get("/jobs"))), "", "")
+        line("`GET /jobs` among 100,000 jobs", show(*race(get("/jobs"))))
 
 
 def multiply_job(home, job, copies):

@@ -20,6 +20,7 @@ from tests.server.running import TEPID, Program, free_port, running, until
 
 INFER = "/infer/wdm?wait=60"
 CLIENTS, JOBS_EACH = 16, 25
+CURL_ROUNDS = 105
 
 
 @contextmanager
@@ -51,6 +52,12 @@ def curl(url, path, *flags):
     answer, _, total = subprocess.check_output([*command, *flags, url], text=True).rpartition("\n")
     assert "percentiles" in answer
     return float(total)
+
+
+def curl_race(urls, path, *flags):
+    """Each one's warm median. They take turns, as in `race`."""
+    rounds = [[curl(url, path, *flags) for url in urls] for _ in range(CURL_ROUNDS)]
+    return np.median(rounds[4:], axis=0)
 
 
 def under_load(url, route, path):
@@ -101,16 +108,16 @@ def main(scratch, _data):
         ready = time.perf_counter() - start
         first = curl(server.url + INFER, bare)
         warm = median(curl(server.url + INFER, bare) for _ in range(21))
-        line("`tepid serve` until `/health` is ready", show(ready), "", "")
+        line("`tepid serve` until `/health` is ready", show(ready))
         within("the first job after that, against a warm one", first, warm, 3)
         with usual_server(scratch) as usual:
             urls = server.url + INFER, f"{usual}/infer"
             for size, path in sized.items():
                 before = stage_totals(server)
-                times = [[curl(url, path) for url in urls] for _ in range(105)]
-                faster(f"one box by curl, {size}", *np.median(times[4:], axis=0), 2)
+                faster(f"one box by curl, {size}", *curl_race(urls, path), 2)
                 spent = {stage: t - before[stage] for stage, t in stage_totals(server).items()}
-                line("of which", ", ".join(f"{s} {show(t / len(times))}" for s, t in spent.items()))
+                means = (f"{stage} {show(t / CURL_ROUNDS)}" for stage, t in spent.items())
+                line("of which", ", ".join(means))
 
             client, session = tepid.Client(server.url), httpx.Client(trust_env=False, timeout=60)
 
@@ -141,4 +148,4 @@ def main(scratch, _data):
             "`tepid infer` in its own process, one box": command,
         }
         for what, words in commands.items():
-            line(what, show(*race(partial(subprocess.check_output, words), repeats=3)), "", "")
+            line(what, show(*race(partial(subprocess.check_output, words), repeats=3)))

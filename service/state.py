@@ -27,7 +27,7 @@ class State:
         self.files = JobFiles(settings.home)
         self.models = ModelStore(settings.home)
         self.broker = Broker(settings)
-        self.waiting = Waiting(self.database, self.broker.job_ended)
+        self.waiting = Waiting(self.database, self.records, self.broker.job_ended)
         self.upload_turns = Turns()
         self.metrics = Metrics(self.records)
 

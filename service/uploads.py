@@ -14,7 +14,6 @@ from xxhash import xxh3_128
 from service.errors import Refusal
 from service.state import State
 from tepid_core.errors import InputError
-from tepid_core.readers.source import HaloGraphs
 from worker.files import DISK_FULL, reserve
 
 SMALL_BYTES = 2**20
@@ -59,7 +58,7 @@ class Upload:
         await self._stream(request, "json_bytes", self._write)
         self._close()
         if self.size <= QUICK_JSON_BYTES:
-            HaloGraphs.parse(self.files.upload(self.id, 0).read_bytes(), "The body", "invalid_json")
+            self.files.halo_graphs(self.id)
 
     async def _receive_files(self, request: Request, boundary: bytes) -> None:
         parser = MultipartParser(

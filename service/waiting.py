@@ -12,8 +12,8 @@ FASTEST_POLL, SLOWEST_POLL = 0.002, 0.05
 
 
 class Waiting:
-    def __init__(self, database: Database, job_ended: Bell | None) -> None:
-        self._look_up, self._records, self._bell = database.look_up, Records(database), job_ended
+    def __init__(self, database: Database, records: Records, job_ended: Bell | None) -> None:
+        self._look_up, self._records, self._bell = database.look_up, records, job_ended
         self._waiters: dict[asyncio.Future[Record | None], Record] = {}
         self._poller: asyncio.Task[None] | None = None
         self._news = asyncio.Event()

@@ -29,7 +29,9 @@ class NotFoundError(InputError):
 
 def describe(problems: Sequence[Mapping[str, Any]]) -> str:
     """The first few of pydantic's findings, each with its place."""
-    places = (repr(".".join(map(str, p["loc"]))[:100])[1:-1] for p in problems[:3])
-    return "; ".join(
-        f"{at}: {p['msg']}".lstrip(": ") for at, p in zip(places, problems, strict=False)
-    )
+    found = []
+    for problem in problems[:3]:
+        # A place holds the user's own keys, so its control characters are escaped.
+        place = repr(".".join(map(str, problem["loc"]))[:100])[1:-1]
+        found.append(f"{place}: {problem['msg']}".lstrip(": "))
+    return "; ".join(found)

@@ -83,14 +83,16 @@ def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: i
         )
     i, j = tree.query_pairs(radius, output_type="ndarray").T
     centroids = np.add.reduceat(offsets, starts) / sizes[:, None]
-    at_i, at_j = (_directions(offsets[end] - centroids[halo[end]])[0] for end in (i, j))
+    outward, _ = _directions(offsets - centroids[halo])
+    at_i, at_j = outward[i], outward[j]
     along, length = _directions(offsets[i] - offsets[j])
 
     # Each pair one way, each pair the other way, then the loops.
     every = np.arange(len(halo))
     sources, targets = np.concatenate([i, j, every]), np.concatenate([j, i, every])
     features = np.empty((len(sources), 3), np.float32)
-    both_ways, features[2 * len(i) :] = features[: 2 * len(i)].reshape(2, len(i), 3), SELF_LOOP
+    features[2 * len(i) :] = SELF_LOOP
+    both_ways = features[: 2 * len(i)].reshape(2, len(i), 3)
     both_ways[..., 0], both_ways[..., 1] = length / radius, _dot(at_i, at_j)
     both_ways[..., 2] = _dot(at_i, along), -_dot(at_j, along)
 

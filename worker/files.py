@@ -64,8 +64,11 @@ class JobFiles:
                 "repeats, the API and its workers do not share one TEPID_HOME.",
             )
         if not job.files:
-            return HaloGraphs.parse(paths[0].read_bytes(), "The body", "invalid_json")
+            return self.halo_graphs(job.id)
         return [InputFile(path, name) for path, name in zip(paths, job.files, strict=True)]
+
+    def halo_graphs(self, id: str) -> HaloGraphs:
+        return HaloGraphs.parse(self.upload(id, 0).read_bytes(), "The body", "invalid_json")
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.uploads).free

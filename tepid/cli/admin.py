@@ -10,7 +10,6 @@ from tepid_core.errors import NotFoundError
 
 if TYPE_CHECKING:
     from service.tokens import Tokens
-    from tepid_core.settings import Settings
     from worker.database import Database
     from worker.records import Record, Records
 
@@ -57,9 +56,10 @@ def show_job(id: str) -> None:
     from rich import print_json
 
     from service.jobs import job_json
+    from tepid_core.settings import Settings
 
     job = _found(_records().get(id))
-    print_json(job_json(job, job.summary, read_settings()))
+    print_json(job_json(job, job.summary, Settings()))
 
 
 @jobs.command("cancel")
@@ -71,24 +71,20 @@ def cancel_job(id: str) -> None:
 @jobs.command("delete")
 def delete_job(id: str) -> None:
     """Stop a job, and delete its record and its files."""
+    from tepid_core.settings import Settings
     from worker.files import JobFiles
 
     records = _records()
     records.delete(_found(records.get(id)).id)
-    JobFiles(read_settings().home).remove(id)
+    JobFiles(Settings().home).remove(id)
     print(f"Job {id}: deleted.")
 
 
-def read_settings() -> "Settings":
-    from tepid_core.settings import Settings
-
-    return Settings()
-
-
 def open_database() -> "Database":
+    from tepid_core.settings import Settings
     from worker.database import Database
 
-    database = Database(read_settings())
+    database = Database(Settings())
     database.migrate()
     return database
 

@@ -34,9 +34,10 @@ def serve(
 ) -> None:
     """Run the API and a worker on this machine."""
     from tepid import embedded
+    from tepid_core.settings import Settings
 
     _start()
-    embedded.serve(admin.read_settings(), host, port, tokens)
+    embedded.serve(Settings(), host, port, tokens)
 
 
 @app.command()
@@ -44,11 +45,12 @@ def api(port: Port = 8000, host: Host = "127.0.0.1") -> None:
     """Run a lab server's API, which requires tokens."""
     from service.server import Server, listen
     from service.state import State
+    from tepid_core.settings import Settings
 
     _start()
     with listen(host, port) as listener:
         # On loopback too, since a proxy in front of it would let the world in.
-        state = State(admin.read_settings(), require_tokens=True)
+        state = State(Settings(), require_tokens=True)
         state.database.migrate()
         logging.getLogger("tepid").info("listening on %s port %d", *listener.getsockname()[:2])
         Server(state).run([listener])
@@ -62,9 +64,10 @@ def worker(
     parent: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run a lab server's worker: TEPID_WORKER_PROCESSES jobs at a time."""
+    from tepid_core.settings import Settings
     from worker.heartbeats import EMBEDDED, Heartbeats
 
-    settings, group = admin.read_settings(), EMBEDDED if parent else socket.gethostname()
+    settings, group = Settings(), EMBEDDED if parent else socket.gethostname()
     database = admin.open_database()
     if check:
         if not Heartbeats(database).devices(settings.lease_seconds, f"{group}/"):

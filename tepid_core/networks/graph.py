@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.aggr import Aggregation
 from torch_geometric.utils import degree
 
@@ -40,11 +39,12 @@ class SumMeanMax(Aggregation):
         return torch.cat([total * (1 + total.abs()).rsqrt(), mean, largest], -1)
 
 
-class GraphLayer(MessagePassing):
+class GraphLayer(nn.Module):
     """The paper's edge model g(v_i, v_j, e_ij) and node model f(v_i, aggregated edges, u)."""
 
     def __init__(self, model: Architecture, nodes: int, edges: int, features: int) -> None:
-        super().__init__(aggr=SumMeanMax(), node_dim=-2)
+        super().__init__()
+        self.aggregate = SumMeanMax()
         hidden = [model.hidden] * 2
         self.edge_model = ensemble_mlp(
             model.ensemble, [2 * nodes + edges, *hidden], model.activation
