@@ -26,6 +26,11 @@ def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> R
             "unknown_recipe",
             f"There is no recipe file {name}. Tepid ships these: {', '.join(shipped_recipes())}.",
         )
+    return _validated({"name": path.stem} | _read(path), changes or {})
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """A file's settings, on top of those of the shipped recipe that it names as its `base`."""
     try:
         fields = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
@@ -35,7 +40,18 @@ def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> R
         data |= {key: str(path.parent / Path(data[key]).expanduser()) for key in given}
         if isinstance(data.get("suite"), list):
             data["suite"] = [str(path.parent / Path(str(s)).expanduser()) for s in data["suite"]]
-    return _validated({"name": path.stem} | fields, changes or {})
+    if (base := fields.pop("base", None)) is None:
+        return fields
+    if base not in shipped_recipes():
+        message = f"base is {base!r}, and must be one of: {', '.join(shipped_recipes())}."
+        raise InputError("invalid_recipe", message)
+    return _merged(_read(SHIPPED / f"{base}.toml"), fields)
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _merged(base.get(key), value) for key, value in own.items()}
 
 
 def folder_names(recipe: Recipe) -> dict[str, str]:

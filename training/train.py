@@ -1,6 +1,5 @@
 """From a recipe to a published model."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -16,8 +15,9 @@ from tepid_core.models.recipe import FormulaSettings, Recipe, SatelliteSettings
 from tepid_store import ModelStore
 from tepid_training.evaluation.evaluate import evaluate
 from tepid_training.evaluation.files import evaluation_files
-from tepid_training.fit.autoencoder import fit_autoencoder
-from tepid_training.fit.flow import fit_flow
+from tepid_training.fit.autoencoder import AutoencoderFitter
+from tepid_training.fit.fitter import Fitted, Fitter
+from tepid_training.fit.flow import FlowFitter
 from tepid_training.fit.initial_card import check_suite, initial_card
 from tepid_training.fit.optimise import OnEpoch
 from tepid_training.fit.satellites import fit_satellites
@@ -25,15 +25,13 @@ from tepid_training.suites.splits import Splits, recipe_suite, split
 from tepid_training.suites.suite import load_suite
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: Model
-    validation_loss: float
-
-
 def fit(
     recipe: Recipe, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
 ) -> Fitted:
+    return prepare(recipe, splits, device)({}, on_epoch)
+
+
+def prepare(recipe: Recipe, splits: Splits, device: torch.device, served: bool = True) -> Fitter:
     """Nothing in here looks at the test split's catalogs, except to check that they are sound."""
     torch.manual_seed(recipe.seed)
     scale_on = None
@@ -53,13 +51,28 @@ def fit(
     card = initial_card(recipe, splits, scale_on)
     origin = card.trained_on.replace("{count}", f"{len(splits.whole):,}")
     card = card.model_copy(update={"trained_on": origin})
-    if isinstance(recipe.model, SatelliteSettings):
-        return Fitted(*fit_satellites(card, splits.fitted))
-    if isinstance(recipe.model, FormulaSettings):
-        return Fitted(load_model(card, {}, device), 0)
+    if recipe.flow:
+        return FlowFitter(card, splits, device, served)
     if recipe.task == "manifold":
-        return Fitted(*fit_autoencoder(card, splits, device, on_epoch, scale_on))
-    return Fitted(*fit_flow(card, splits, device, on_epoch))
+        return AutoencoderFitter(card, splits, device, scale_on)
+    # The others have no network, and so nothing to change.
+    model, loss = (
+        fit_satellites(card, splits.fitted)
+        if isinstance(recipe.model, SatelliteSettings)
+        else (load_model(card, {}, device), 0)
+    )
+    return lambda changes, on_epoch: Fitted(loss, lambda: model)
+
+
+def training_device(recipe: Recipe, settings: Settings) -> torch.device:
+    return pick_device("cpu" if wants_cpu(recipe, settings) else settings.device)
+
+
+def wants_cpu(recipe: Recipe, settings: Settings) -> bool:
+    """Decided without starting CUDA. Left to choose, it keeps the smallest networks off a GPU."""
+    small = recipe.per == "catalog" and not (recipe.flow and recipe.flow.embedding)
+    automatic = settings.device == "auto" and (small or not torch.cuda.device_count())
+    return automatic or settings.device == "cpu"
 
 
 def publish(model: Model, splits: Splits, store: ModelStore) -> Card:
@@ -80,5 +93,4 @@ def train(recipe: Recipe, store: ModelStore, settings: Settings) -> Card:
         return store.publish(initial_card(recipe, None), {}, {})
     # Reading a suite forks, which must come before CUDA starts.
     splits = split(recipe_suite(recipe), recipe.data)
-    device = pick_device(settings.device)
-    return publish(fit(recipe, splits, device).model, splits, store)
+    return publish(fit(recipe, splits, training_device(recipe, settings)).model, splits, store)

@@ -3,8 +3,9 @@
 import fcntl
 import time
 import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -17,19 +18,22 @@ from optuna.trial import TrialState
 
 from tepid_core.contract.errors import InputError, LimitError, TepidError
 from tepid_core.contract.settings import Settings, password
-from tepid_core.devices import pick_device
 from tepid_core.models.card import Card
 from tepid_core.models.model import Model
 from tepid_core.models.recipe import HaloSettings, NetworkSettings, Recipe
 from tepid_store import ModelStore
-from tepid_training.recipe_files import revise
+from tepid_training.fit.fitter import Fitted, Fitter
+from tepid_training.in_parallel import in_parallel, report_share
+from tepid_training.progress import say
 from tepid_training.study_names import digest, first_release_digests
 from tepid_training.suites.splits import Splits
-from tepid_training.train import fit, publish
+from tepid_training.train import prepare, publish, training_device
 
 Space = dict[str, Real | Whole]
 SCHEMA = "tuning"
 FINISHED = TrialState.COMPLETE, TrialState.PRUNED
+CHECKS = 20
+"""How often a trial can be pruned. Each check reads and writes the database."""
 
 
 def search_space(recipe: Recipe, box_mpc_h: float | None) -> Space:
@@ -56,10 +60,6 @@ def search_space(recipe: Recipe, box_mpc_h: float | None) -> Space:
     if isinstance(recipe.model, HaloSettings) and recipe.model.linked:
         # The paper's 1e-8 to 1e-4 of the box links almost nothing, so go on to a cluster's radius.
         space["model.link_radius"] = Real(1e-8 * 1000 * (box_mpc_h or 25), 1000, log=True)
-    if recipe.flow and recipe.flow.embedding:
-        space["model.embedding.hidden"] = Whole(64, 256, log=True)
-        space["model.embedding.layers"] = Whole(2, 4)
-        space["model.embedding.learning_rate"] = Real(5e-4, 1e-2, log=True)
     return space
 
 
@@ -70,16 +70,21 @@ class Search:
     """
 
     def __init__(
-        self, recipe: Recipe, splits: Splits, settings: Settings, fixed: Collection[str] = ()
+        self,
+        recipe: Recipe,
+        splits: Splits,
+        settings: Settings,
+        fixed: Collection[str] = (),
+        served: bool = True,
     ) -> None:
-        self.recipe, self.splits, self.settings = recipe, splits, settings
+        self.recipe, self.splits, self.settings, self.served = recipe, splits, settings, served
         space = search_space(recipe, splits.whole[0].header.box_mpc_h or recipe.data.box_mpc_h)
         self.space = {key: choices for key, choices in space.items() if key not in fixed}
         if not self.space:
             raise InputError("invalid_option", "--set fixes every setting: use `tepid train`.")
-        self.device = pick_device(settings.device)
+        self.device = training_device(recipe, settings)
         self.url = _url(settings)
-        self.best: dict[int, Model] = {}
+        self.best: dict[int, Fitted] = {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.simplefilter("ignore", ExperimentalWarning)
         with self._alone():
@@ -101,32 +106,52 @@ class Search:
     def count(self, *states: TrialState) -> int:
         return len(self.study.get_trials(deepcopy=False, states=states))
 
-    def run(self, trials: int) -> None:
+    @cached_property
+    def fitter(self) -> Fitter:
+        """It holds what the trials share: the features, and any embedding and detector."""
+        return prepare(self.recipe, self.splits, self.device, self.served)
+
+    def run(self, trials: int, processes: int = 1) -> None:
         """Work until the study has this many finished trials, and no process has one under way."""
-        print(f"Study {self.study.study_name}: {self.count(*FINISHED)} of {trials} trials done.")
+        done = self.count(*FINISHED)
+        say(f"Study {self.study.study_name}: {done} of {trials} trials done.")
         for trial in self.study.get_trials(states=[TrialState.RUNNING]):
             # Optuna never gives up on a trial whose process died before its first heartbeat.
             if not trial.params:
                 self.storage.record_heartbeat(trial._trial_id)
+        if done < trials:
+            _ = self.fitter
+        # No forked process can use a GPU that its parent has used, or share its connections.
+        processes = max(1, min(processes, trials - done)) if self.device.type == "cpu" else 1
+        self.storage.engine.dispose()
+        in_parallel(partial(self._work, trials), [done] * processes, "Searching", processes)
+        if not self.count(TrialState.COMPLETE):
+            raise InputError("diverged", "No trial ended with a model. Try more --trials.")
+
+    def _work(self, trials: int, done_before: int) -> None:
+        def show(share_of_trial: float) -> None:
+            done = self.count(*FINISHED) - done_before + share_of_trial
+            report_share(done / max(trials - done_before, 1))
+
         while True:
-            optuna.storages.fail_stale_trials(self.study)
-            if self.count(*FINISHED, TrialState.RUNNING) < trials:
-                # A process that stalled for too long finds its trial given up by the others.
-                with suppress(UpdateFinishedTrialError):
-                    self.study.optimize(self._objective, 1, callbacks=[_print_trial])
-            elif self.count(TrialState.RUNNING):
-                time.sleep(1)
-            elif self.count(TrialState.COMPLETE):
+            # Counting and claiming are one step, so that no trial is run twice and none too many.
+            with ExitStack() as turn:
+                turn.enter_context(self._alone())
+                optuna.storages.fail_stale_trials(self.study)
+                if self.count(*FINISHED, TrialState.RUNNING) < trials:
+                    objective = partial(self._objective, turn.close, show)
+                    # A process that stalled for too long finds its trial given up by the others.
+                    with suppress(UpdateFinishedTrialError):
+                        self.study.optimize(objective, 1, callbacks=[_print_trial])
+                    continue
+            if not self.count(TrialState.RUNNING):
                 return
-            else:
-                raise InputError("diverged", "No trial ended with a model. Try more --trials.")
+            time.sleep(0.3)
 
     def best_model(self) -> Model:
         """A trial that another process ran is fitted again, from the same seed."""
         trial = self.study.best_trial
-        if trial.number in self.best:
-            return self.best[trial.number]
-        return fit(revise(self.recipe, trial.params), self.splits, self.device).model
+        return (self.best.get(trial.number) or self.fitter(trial.params, None)).model
 
     def publish(self, store: ModelStore) -> Card | None:
         """The best trial's card, or `None` if it has been published in another store."""
@@ -169,7 +194,10 @@ class Search:
             k: min(max(attrgetter(k)(self.recipe), s.low), s.high) for k, s in self.space.items()
         }
 
-    def _objective(self, trial: optuna.Trial) -> float:
+    def _objective(
+        self, claimed: Callable[[], None], show: Callable[[float], None], trial: optuna.Trial
+    ) -> float:
+        claimed()
         # One seed for a whole study would make each process, and each restart, draw the same.
         seed = (self.recipe.seed * 100_003 + trial.number) % 2**32
         trial.study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
@@ -180,19 +208,24 @@ class Search:
             for key, s in self.space.items()
         }
 
+        epochs = self.recipe.training.epochs
+
         def report(epoch: int, loss: float) -> None:
+            if epoch % max(1, epochs // CHECKS):
+                return
+            show(epoch / epochs)
             trial.report(loss, epoch)
             if trial.should_prune():
                 raise optuna.TrialPruned
 
         try:
-            fitted = fit(revise(self.recipe, changes), self.splits, self.device, report)
+            fitted = self.fitter(changes, report)
         except InputError as error:
             if error.code == "diverged" or isinstance(error, LimitError):
                 raise optuna.TrialPruned from None
             raise
         if not self.count(TrialState.COMPLETE) or fitted.validation_loss < self.study.best_value:
-            self.best = {trial.number: fitted.model}
+            self.best = {trial.number: fitted}
         return fitted.validation_loss
 
     @contextmanager
@@ -229,4 +262,4 @@ def _url(settings: Settings) -> sql.URL:
 def _print_trial(_: optuna.Study, trial: optuna.trial.FrozenTrial) -> None:
     outcome = f"loss {trial.value:.4f}" if trial.state == TrialState.COMPLETE else "pruned"
     settings = " ".join(f"{key}={value:.3g}" for key, value in trial.params.items())
-    print(f"Trial {trial.number}: {outcome} with {settings}", flush=True)
+    say(f"Trial {trial.number}: {outcome} with {settings}")

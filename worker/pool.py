@@ -19,10 +19,10 @@ from celery.platforms import set_pdeathsig
 
 from tepid_core.contract.errors import TepidError
 from tepid_core.contract.settings import Settings
+from tepid_core.machine import available_memory
 from tepid_worker.database import Database, Unavailable
 from tepid_worker.files import JobFiles
 from tepid_worker.heartbeats import Heartbeats
-from tepid_worker.memory import available_memory
 from tepid_worker.records import MAX_ATTEMPTS, WORKER_LOST, Failure, Records
 from tepid_worker.task import Activity, Runner
 

@@ -23,6 +23,9 @@ from tepid_core.contract.errors import InputError
 
 app = typer.Typer()
 Out = Annotated[Path, typer.Option(help="The folder to write to.", file_okay=False)]
+Processes = Annotated[
+    int | None, typer.Option(min=1, help="Fits at once. By default, what cores and memory allow.")
+]
 
 
 @app.command()
@@ -35,6 +38,7 @@ def tune(
     database: Annotated[
         str | None, typer.Option(help="A PostgreSQL URL, in place of TEPID_DATABASE_URL.")
     ] = None,
+    processes: Processes = None,
     promote: Promote = False,
 ) -> None:
     """Search a recipe's hyperparameters, and publish the best. Run it again to resume or join."""
@@ -43,6 +47,7 @@ def tune(
         raise InputError("invalid_option", "--database is postgresql://USER@HOST/NAME.")
 
     from tepid_core.contract.settings import Settings
+    from tepid_training.in_parallel import fitting_processes
     from tepid_training.recipe_files import parse_setting
     from tepid_training.suites.splits import recipe_suite, split
     from tepid_training.tune import Search
@@ -53,7 +58,7 @@ def tune(
     )
     fixed = dict(map(parse_setting, changes or []))
     search = Search(chosen, split(recipe_suite(chosen), chosen.data), settings, fixed)
-    search.run(trials)
+    search.run(trials, processes or fitting_processes())
     best = search.study.best_trial
     print(f"The best is trial {best.number}, with a validation loss of {best.value:.4f}.")
     if card := search.publish(open_store()):
@@ -81,13 +86,21 @@ def study(
     quick: Annotated[
         bool, typer.Option("--quick", help="Tepid's networks, briefly trained, not the papers'.")
     ] = False,
+    literal: Annotated[
+        bool, typer.Option("--literal", help="Train on the papers' own schedules. It takes hours.")
+    ] = False,
+    processes: Processes = None,
     trials: Annotated[int, typer.Option(min=0, help="Tune each model with this many.")] = 0,
     out: Out = Path("studies"),
 ) -> None:
-    """Repeat the papers' studies on a suite, and write one report. Run it again to resume."""
+    """Repeat the papers' studies on a suite, as one report. Run it again to resume or join."""
+    if quick and literal:
+        raise InputError("invalid_option", "Give --quick or --literal, not both.")
+
     from tepid_core.contract.settings import Settings
+    from tepid_training.in_parallel import fitting_processes
     from tepid_training.recipe_files import load_recipe, parse_setting
-    from tepid_training.studies.context import StudyContext, design_of
+    from tepid_training.studies.context import Recipes, StudyContext, design_of
     from tepid_training.studies.report import cell, write_report
     from tepid_training.suites.suite import load_suite
 
@@ -106,10 +119,18 @@ def study(
         if design_of(suites["1p"]) != "1p":
             raise InputError("invalid_option", f"{one_p} does not vary one parameter at a time.")
     folder = str(suite[0]) if "lh" in suites else None
-    context = StudyContext(suites, Settings(), overrides, quick, trials, card, folder)
-    outcomes = write_report(context, names or [], out)
-    findings = {name: found for name, found in outcomes.items() if not isinstance(found, str)}
-    if not findings:
+    recipes: Recipes = "quick" if quick else "literal" if literal else "fast"
+    context = StudyContext(
+        suites,
+        Settings(),
+        overrides,
+        recipes,
+        trials,
+        card,
+        folder,
+        processes or fitting_processes(),
+    )
+    if not (findings := write_report(context, names or [], out)):
         raise InputError("unsupported", "No study could run, for the reasons above.")
     for name, found in findings.items():
         print(f"\n{name}: {found.note}")

@@ -1,6 +1,5 @@
 """`tepid serve`, `api` and `worker`."""
 
-import ctypes
 import logging
 import os
 import signal
@@ -92,24 +91,16 @@ def worker(
 
 def _threads_each(processes: int) -> int:
     """Each process's share of the cores, but at most 8: more threads only delay small jobs."""
-    import psutil
+    from tepid_core.machine import available_cores
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
-    cores = min(allowed, psutil.cpu_count(logical=False) or os.cpu_count() or 1)
-    return max(1, min(8, cores // processes))
-
-
-def _keep_freed_memory() -> None:
-    """glibc would hand each upload's buffers back to the kernel, and fault them in again."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        trim_threshold, mmap_threshold = -1, -3
-        mallopt(trim_threshold, 128 * 2**20)
-        mallopt(mmap_threshold, 16 * 2**20)
+    return max(1, min(8, available_cores() // processes))
 
 
 def _start(on_signal: Callable[[int, object], None] = lambda *_: sys.exit(0)) -> None:
     """Set up the log and the allocator, and make Ctrl-C and SIGTERM an orderly stop."""
-    _keep_freed_memory()
+    from tepid_core.machine import keep_freed_memory
+
+    keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("tepid").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -23,11 +23,13 @@ class Graphs:
     edges: Array
     edge_features: Array
     edge_counts: Array
+    offsets: Array
+    """What `link` was given, so that they can be linked at another radius. Else no column."""
 
     @classmethod
     def unlinked(cls, nodes: Array, sizes: Array) -> "Graphs":
         no_edges = np.zeros((0, 2), np.int32), np.zeros((0, 3), np.float32)
-        return cls(nodes, sizes, *no_edges, np.zeros_like(sizes))
+        return cls(nodes, sizes, *no_edges, np.zeros_like(sizes), np.zeros((len(nodes), 0)))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Graphs"]) -> "Graphs":
@@ -47,6 +49,7 @@ class Graphs:
             self.edges[edges],
             self.edge_features[edges],
             self.edge_counts[graphs],
+            self.offsets[nodes],
         )
 
 
@@ -106,7 +109,7 @@ def link(nodes: Array, sizes: Array, offsets: Array, radius: float, max_edges: i
     owners = halo[targets]
     edges = np.stack([sources - starts[owners], targets - starts[owners]], 1, dtype=np.int32)
     counts = np.bincount(owners, minlength=len(sizes))
-    return Graphs(nodes, sizes, edges.take(order, 0), features.take(order, 0), counts)
+    return Graphs(nodes, sizes, edges.take(order, 0), features.take(order, 0), counts, offsets)
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -265,6 +265,9 @@ class Training(Section):
     patience: PositiveInt = 15
     min_improvement: NonNegativeFloat = Field(0, description="Relative, to reset the patience.")
     batch_size: PositiveInt = 64
+    draws_per_simulation: PositiveInt | None = Field(
+        None, description="The halos or galaxies in an epoch. By default, as many as there are."
+    )
     learning_rate: PositiveFloat = 2e-3
     schedule: Literal["decay", "cyclic", "constant"] = Field(
         "decay",
@@ -279,6 +282,9 @@ class Training(Section):
     widths_per_galaxy: PositiveInt | Literal["all"] = Field(
         2, description="Autoencoder: random widths in each step. 'all' is the paper's plain loss."
     )
+
+    def epoch_size(self, examples: int, simulations: int) -> int:
+        return self.draws_per_simulation * simulations if self.draws_per_simulation else examples
 
 
 class Recipe(Section):

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from tepid_core.contract.settings import Settings
+from tepid_core.machine import available_memory
 from tepid_service.app import create_app
 from tepid_service.state import State
-from tepid_worker.memory import available_memory
 from tests.server.jobs import refusal
 
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=x"}

@@ -73,15 +73,22 @@ class Evaluated:
 
 def evaluate(model: Model, suite: Suite, stellar_mass_cut: float = 0) -> Evaluated:
     """Every row is scored, in the domain or not. Large suites are thinned to about 50,000 rows."""
+    return score(model, examine(model, suite, stellar_mass_cut))
+
+
+def examine(model: Model, suite: Suite, stellar_mass_cut: float = 0) -> Dataset:
     prepare = model.prepare if isinstance(model, PosteriorModel) else lambda examples: examples
-    data = make_dataset(model.card, suite, stellar_mass_cut, prepare).thinned(MAX_ROWS)
+    return make_dataset(model.card, suite, stellar_mass_cut, prepare).thinned(MAX_ROWS)
+
+
+def score(model: Model, data: Dataset) -> Evaluated:
     size = {"simulations": len(np.unique(data.simulation)), "rows": len(data)}
     if isinstance(model, ManifoldModel):
         return Evaluated(Evaluation(**size, reports=_reconstruction(model, data)))
     assert isinstance(model, PosteriorModel)
     known, predictions = model.card.recipe.known, dict[str, Predictions]()
     must_know = all(inputs.required for inputs in model.card.layout.estimators) and known
-    if known and (must_know or suite.parameters.keys() >= {*known}):
+    if known and (must_know or data.suite.parameters.keys() >= {*known}):
         predictions |= predict(model, data, known)
     if not must_know:
         predictions |= predict(model, data, ())

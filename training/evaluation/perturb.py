@@ -140,7 +140,7 @@ def outcomes(
     model: PosteriorModel, suite: Suite, tried: list[Case], cut: float = 0
 ) -> Iterator[Outcome]:
     """A case that needs a column which the suite lacks is left out."""
-    for case in track(tried, "Perturbing"):
+    for case in track(tried, "Perturbing", len(tried)):
         try:
             yield _outcome(model, suite, case, cut)
         except KeyError as error:

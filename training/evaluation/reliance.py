@@ -56,7 +56,7 @@ def reliance(model: PosteriorModel, suite: Suite, stellar_mass_cut: float = 0) -
     simulation: list[int] = []
     ranges: list[list[MassRange]] = []
     required = [name for inputs in card.layout.estimators[-1:] for name in inputs.required]
-    for index, catalog in enumerate(track(list(catalogs(suite, card.recipe)), "Explaining")):
+    for index, catalog in enumerate(track(catalogs(suite, card.recipe), "Explaining", len(suite))):
         known = ",".join(f"{name}={column(suite, name)[index]}" for name in required)
         options = Options(known=known or None, min_stellar_mass=stellar_mass_cut, tolerance=0)
         blind = replace(catalog, header=replace(catalog.header, omega_m=None, omega_b=None))

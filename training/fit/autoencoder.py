@@ -1,5 +1,8 @@
 """Fit the autoencoder, and record how held-out galaxies fare under it."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,14 +12,22 @@ from tepid_core.features.examples import Features
 from tepid_core.models.card import Card
 from tepid_core.models.manifold import REFERENCE_PERCENTILES, ManifoldModel
 from tepid_core.models.model import block_rows
-from tepid_core.models.recipe import AutoencoderSettings
+from tepid_core.models.recipe import AutoencoderSettings, Recipe
 from tepid_core.networks.autoencoder import Autoencoder
-from tepid_training.fit.dataset import Dataset, batches, make_dataset, standardisation
+from tepid_training.fit.dataset import (
+    MOST_EXAMPLES,
+    Dataset,
+    batches,
+    make_dataset,
+    standardisation,
+)
+from tepid_training.fit.fitter import Fitted
 from tepid_training.fit.optimise import OnEpoch, optimise
+from tepid_training.recipe_files import revise
 from tepid_training.suites.splits import Splits
 from tepid_training.suites.suite import Suite
 
-VALIDATION_ROWS = 20_000
+VALIDATION_ROWS = 5000, 20_000
 REFERENCE_ROWS = 200_000
 # The plain loss comes first, since it finds the best fold for the narrowest widths. Later, widths
 # with smaller errors (down to the floor) weigh more, which polishes the wide ones.
@@ -24,26 +35,51 @@ PLAIN_SHARE = 0.6
 ERROR_FLOOR = 1e-3
 
 
-def fit_autoencoder(
-    card: Card,
-    splits: Splits,
-    device: torch.device,
-    on_epoch: OnEpoch | None = None,
-    scale_on: Suite | None = None,
-) -> tuple[ManifoldModel, float]:
-    """The model and its validation loss. `on_epoch` gets the paper's: the mean over the widths."""
-    recipe, settings = card.recipe, card.recipe.training
-    names = list(recipe.model.properties)
-    train, validation = (make_dataset(card, part) for part in (splits.train, splits.validation))
-    scaled = make_dataset(card, scale_on) if scale_on else train
-    logs = Features(names, scaled.examples.profile.values[:, : len(names)])
-    card = card.with_fitted(scaling={"features": standardisation(logs, scaled.weights)})
+class AutoencoderFitter:
+    def __init__(
+        self, card: Card, splits: Splits, device: torch.device, scale_on: Suite | None
+    ) -> None:
+        def dataset(suite: Suite) -> Dataset:
+            return make_dataset(card, suite, most=MOST_EXAMPLES // len(suite) + 1)
 
-    assert isinstance(recipe.model, AutoencoderSettings)
-    network = Autoencoder(recipe.model, card.scaling.features).to(device)
+        names, self.device = list(card.recipe.model.properties), device
+        self.train, self.validation = dataset(splits.train), dataset(splits.validation)
+        scaled = dataset(scale_on) if scale_on else self.train
+        logs = Features(names, scaled.examples.profile.values[:, : len(names)])
+        self.card = card.with_fitted(scaling={"features": standardisation(logs, scaled.weights)})
+
+    def __call__(self, changes: Mapping[str, Any], on_epoch: OnEpoch | None) -> Fitted:
+        """`on_epoch` gets the paper's loss: the mean over the widths."""
+        recipe = revise(self.card.recipe, changes)
+        assert isinstance(recipe.model, AutoencoderSettings)
+        torch.manual_seed(recipe.seed)
+        network = Autoencoder(recipe.model, self.card.scaling.features).to(self.device)
+        loss = _train(network, recipe, self.train, self.validation, on_epoch)
+
+        def finish() -> ManifoldModel:
+            reference = self.validation.thinned(REFERENCE_ROWS)
+            errors, weights = squared_errors(network, reference), reference.weights
+            levels = REFERENCE_PERCENTILES / 100
+            rmse = np.quantile(errors**0.5, levels, 0, weights=weights, method="inverted_cdf")
+            card = self.card.model_copy(update={"recipe": recipe})
+            return ManifoldModel(card, network.requires_grad_(False), weights @ errors, rmse)
+
+        return Fitted(loss, finish)
+
+
+def _train(
+    network: Autoencoder,
+    recipe: Recipe,
+    train: Dataset,
+    validation: Dataset,
+    on_epoch: OnEpoch | None,
+) -> float:
+    settings, names, device = recipe.training, recipe.model.properties, network.mean.device
     x = galaxies(network, train)
     _start_from_pca(network, x, train.weights)
-    checked = validation.thinned(VALIDATION_ROWS)
+    epoch_size = settings.epoch_size(len(train), len(train.suite))
+    # A galaxy is judged at every width, which should take less time than the epoch.
+    checked = validation.thinned(int(np.clip(epoch_size // 8, *VALIDATION_ROWS)))
     emphasis = torch.ones(len(names) + 1, device=device)
     draws = settings.widths_per_galaxy
     history: list[float] = []
@@ -67,9 +103,9 @@ def fit_autoencoder(
         return float(np.sqrt(errors + ERROR_FLOOR).mean())
 
     generator = np.random.default_rng(recipe.seed)
-    size = min(settings.batch_size, len(train))
-    steps = -(-len(train) // size)
-    best = optimise(
+    size = min(settings.batch_size, epoch_size)
+    steps = -(-epoch_size // size)
+    return optimise(
         network,
         settings,
         steps,
@@ -79,11 +115,6 @@ def fit_autoencoder(
         "Autoencoder",
         on_epoch and (lambda epoch, _: on_epoch(epoch, history[-1])),
     )
-    reference = validation.thinned(REFERENCE_ROWS)
-    errors, weights = squared_errors(network.requires_grad_(False), reference), reference.weights
-    levels = REFERENCE_PERCENTILES / 100
-    rmse = np.quantile(np.sqrt(errors), levels, axis=0, weights=weights, method="inverted_cdf")
-    return ManifoldModel(card, network, weights @ errors, rmse), best
 
 
 def galaxies(network: Autoencoder, data: Dataset) -> Tensor:

@@ -10,9 +10,11 @@ from tepid_core.catalog.catalog import Array, Catalog
 from tepid_core.catalog.schema import ERROR
 from tepid_core.catalog.selection import Selection
 from tepid_core.contract.errors import InputError
+from tepid_core.contract.limits import Limits
 from tepid_core.features.context import Context
 from tepid_core.features.examples import Examples, Features
 from tepid_core.features.featurizers import featurizer_for
+from tepid_core.features.graphs import Graphs, link
 from tepid_core.models.card import Card, Standardisation
 from tepid_core.models.recipe import Recipe
 from tepid_training.progress import track
@@ -21,6 +23,8 @@ from tepid_training.suites.suite import Suite
 
 # This share of the random cuts is no cut at all, since that is what most users have.
 UNCUT_SHARE = 0.25
+MOST_EXAMPLES = 2_000_000
+"""Of a suite with more halos or galaxies, training holds a sample."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,16 @@ class Dataset:
         )
         cap = max(1, int(np.searchsorted(np.bincount(place).cumsum(), rows)))
         return self.take(np.sort(order[place < cap]))
+
+
+def relinked(data: Dataset, radius: float) -> Dataset:
+    """The same halos, with the edges of another linking radius."""
+    graphs = data.examples.graphs
+    assert graphs
+    views = np.split(np.arange(len(data)), np.flatnonzero(np.diff(data.simulation)) + 1)
+    parts = (graphs.take(rows) for rows in views)
+    linked = [link(g.nodes, g.sizes, g.offsets, radius, Limits().max_edges) for g in parts]
+    return replace(data, examples=replace(data.examples, graphs=Graphs.concatenate(linked)))
 
 
 def batches(weights: Array, steps: int, size: int, generator: np.random.Generator) -> Array:

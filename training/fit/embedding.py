@@ -69,12 +69,12 @@ def fit_embedding(
     generator, table = viewer.generator, np.column_stack(list(labels.values()))
     given = [i for i, name in enumerate(labels) if name in (*card.recipe.known, "count")]
     mistakes = [m for m in card.layout.mistakes if m.kind in ("offset", "scatter") and m != WITH_H]
-    count_spread = np.log10(viewer.sizes.clip(1)).std()
+    count_spread = np.log10(viewer.counts.clip(1)).std()
 
     def draw(simulations: Array, batches: int) -> Iterator[Sets]:
         # Poor boxes are drawn less, or their few galaxies would be memorised. This does not tilt
         # the prior, which the flow learns afterwards with equal weights.
-        odds = np.sqrt(viewer.sizes) * simulations
+        odds = np.sqrt(viewer.counts) * simulations
         chosen = generator.choice(len(odds), batches * settings.sets_per_batch, p=odds / odds.sum())
         views = viewer.sets(chosen, mistakes, 0.25, settings.set_size)
         if not len(views.catalog):

@@ -1,5 +1,6 @@
 """Fit one estimator: its linear paths, then its ensemble, then its calibration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from tepid_training.fit.dataset import Dataset, batches
 from tepid_training.fit.linear_path import fit_gates, start_from_ridge
 from tepid_training.fit.optimise import OnEpoch, optimise
 
-HELD_OUT_ROWS = 16_000
+HELD_OUT_ROWS, FEWEST_JUDGED_ROWS = 16_000, 2000
 LINEAR_ROWS = 200_000
 FEWEST_LINEAR_ROWS = 4000
 BLOCK = 16_384
@@ -51,6 +52,37 @@ class Labelled:
         return self.data.examples.blocks(np.arange(len(self.data)), BLOCK)
 
 
+class Judge:
+    """Asks each member about the examples of the simulations that it holds out."""
+
+    def __init__(self, data: Dataset, estimator: Estimator, held_out: Array) -> None:
+        self.checked = checked = Labelled.of(data, estimator, np.random.default_rng(0))
+        answers = estimator.tensor(held_out[:, data.simulation]).float()
+        self.answers = answers / answers.sum(0)
+        emphasis = 1 if data.emphasis is None else data.emphasis
+        weights = checked.free * estimator.tensor(data.weights * emphasis)[:, None]
+        self.weights = weights / weights.sum(0).clamp(min=1e-12)
+        self.blocks = [(data.examples.take(rows), rows) for rows in checked.blocks()]
+        self.simulations = len(np.unique(data.simulation))
+        truth = estimator.tensor(data.labels(estimator.target_names))
+        self.log_jacobian = float((self.weights * estimator.targets.log_jacobian(truth)).sum())
+
+    def ask(self, estimator: Estimator) -> HeldOut:
+        raw, conditions, truth = [], [], self.checked.truth
+        for examples, rows in self.blocks:
+            encoded = estimator(examples, self.checked.known[rows])
+            shapes = estimator.flow.shapes(encoded, truth[rows])
+            raw.append((self.answers[:, rows, None, None] * shapes).sum(0))
+            conditions.append(encoded.for_widening)
+        bins = estimator.flow.bins
+        return HeldOut(
+            torch.cat(raw), bins, torch.cat(conditions), truth, self.weights, self.simulations
+        )
+
+    def loss(self, estimator: Estimator, plain: bool) -> float:
+        return self.ask(estimator).loss(plain) - self.log_jacobian
+
+
 def draw_known(
     rows: int,
     names: tuple[str, ...],
@@ -72,36 +104,21 @@ def fit_estimator(
     held_out: Array,
     epoch_size: int,
     on_epoch: OnEpoch | None,
-) -> float:
-    """Returns the held-out loss: the mean negative log posterior of the truth.
+) -> tuple[float, Callable[[], None]]:
+    """The held-out loss, and a function that calibrates the estimator, which is left to the caller.
 
+    The loss is the mean negative log posterior of the truth.
     `held_out` is (members, simulations). A member learns from the others, and answers for these.
     """
     flow, settings = estimator.flow, recipe.training
     generator = np.random.default_rng(recipe.seed)
     learns = ~held_out[:, data.simulation]
-    checks = data.take(np.flatnonzero(~learns.all(0))).thinned(HELD_OUT_ROWS)
-    checked = Labelled.of(checks, estimator, generator)
-    answers = estimator.tensor(held_out[:, checks.simulation]).float()
-    answers /= answers.sum(0)
-    emphasis = 1 if checks.emphasis is None else checks.emphasis
-    weights = checked.free * estimator.tensor(checks.weights * emphasis)[:, None]
-    weights /= weights.sum(0).clamp(min=1e-12)
-    parts = [(checks.examples.take(rows), checked.known[rows], rows) for rows in checked.blocks()]
-    jacobians = estimator.targets.log_jacobian(estimator.tensor(checks.labels(recipe.targets)))
-
-    def answer(network: Estimator) -> HeldOut:
-        raw, conditions = [], []
-        for examples, known, rows in parts:
-            encoded = network(examples, known)
-            shapes = network.flow.shapes(encoded, checked.truth[rows])
-            raw.append((answers[:, rows, None, None] * shapes).sum(0))
-            conditions.append(encoded.for_widening)
-        simulations = len(np.unique(checks.simulation))
-        return HeldOut(
-            torch.cat(raw), flow.bins, torch.cat(conditions), checked.truth, weights, simulations
-        )
-
+    unseen = data.take(np.flatnonzero(~learns.all(0)))
+    # Judging an epoch should take less time than the epoch.
+    rows = min(HELD_OUT_ROWS, max(FEWEST_JUDGED_ROWS, epoch_size // 4))
+    judge = Judge(
+        unseen.thinned(HELD_OUT_ROWS if recipe.per == "catalog" else rows), estimator, held_out
+    )
     assert recipe.flow
     if recipe.flow.linear_path:
         _fit_linear_paths(estimator, data, held_out[: len(flow.paths[0].slopes)], generator)
@@ -124,27 +141,28 @@ def fit_estimator(
         steps,
         lambda: batches(odds, steps, size, generator),
         loss,
-        lambda network: (
-            answer(network).loss(settings.plain_loss) - float((weights * jacobians).sum())
-        ),
+        lambda network: judge.loss(network, settings.plain_loss),
         "Flow",
         on_epoch,
     )
-    held = answer(estimator.requires_grad_(False))
-    flow.calibration, flow.widening = calibrate(held, many=recipe.per != "catalog")
-    if len(recipe.targets) > 1:
-        _match_marginals(estimator, checked, answers, weights[:, 0])
-    return best
+    estimator.requires_grad_(False)
+
+    def finish() -> None:
+        whole = Judge(unseen.thinned(HELD_OUT_ROWS), estimator, held_out)
+        flow.calibration, flow.widening = calibrate(whole.ask(estimator), recipe.per != "catalog")
+        if len(recipe.targets) > 1:
+            _match_marginals(estimator, whole)
+
+    return best, finish
 
 
 @torch.no_grad()
-def _match_marginals(
-    estimator: Estimator, checked: Labelled, answers: Tensor, weights: Tensor
-) -> None:
+def _match_marginals(estimator: Estimator, judge: Judge) -> None:
     """Rescale each later target until its marginal 68% interval covers, since users quote that.
 
     It was calibrated given the true values of the earlier ones, which is not quite the same.
     """
+    checked, answers, weights = judge.checked, judge.answers, judge.weights[:, 0]
     rows = np.flatnonzero(checked.free.all(1).cpu().numpy())
     rows = np.random.default_rng(0).permutation(rows)[:MARGINAL_ROWS]
     blocks = checked.data.examples.blocks(rows, BLOCK, MARGINAL_DRAWS)

@@ -1,8 +1,9 @@
-"""Fit a flow model: its embedding, estimator, detector and domain check."""
+"""Fit a flow model: its embedding, domain check and detector once, and then any estimators."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,89 +24,109 @@ from tepid_core.models.flow import (
 )
 from tepid_core.models.recipe import Recipe
 from tepid_core.networks.detector import Detector
-from tepid_core.networks.embedding import SubhaloEmbedding
-from tepid_core.networks.layers import SubhaloScaler
-from tepid_training.fit.dataset import Dataset, make_dataset, standardisation
+from tepid_training.fit.dataset import (
+    MOST_EXAMPLES,
+    Dataset,
+    make_dataset,
+    relinked,
+    standardisation,
+)
 from tepid_training.fit.detector import WholeSets, fit_detector, possible_mistakes
 from tepid_training.fit.domain import fit_domain
 from tepid_training.fit.embedding import embedding_labels, fit_embedding
 from tepid_training.fit.estimator import fit_estimator
+from tepid_training.fit.fitter import Fitted
 from tepid_training.fit.optimise import OnEpoch
+from tepid_training.fit.perturbed import PerturbedSuite
 from tepid_training.fit.views import Viewer
-from tepid_training.progress import track
+from tepid_training.recipe_files import revise
 from tepid_training.suites.splits import Splits, folds
-from tepid_training.suites.suite import Suite
 
-SAMPLE_ROWS = 200_000
-# Views are limited in number, and in the rows that they read. A model that is not tolerant needs
-# only a few, for its detector of wrong samples.
-MOST_VIEWS, FEWEST_VIEWS = 80_000, 6
-MOST_ROWS = {True: 100_000_000, False: 10_000_000}
-ROWS_AT_ONCE = 40_000
+SAMPLE_ROWS, EMBEDDING_ROWS = 200_000, 4_000_000
 BEYOND_TOLERANCE = 0.3
-EXAMPLES_PER_VIEW = {"halo": 4, "galaxy": 20}
 
 
-def fit_flow(
-    card: Card, splits: Splits, device: torch.device, on_epoch: OnEpoch | None = None
-) -> tuple[FlowModel, float]:
-    """The model, and its held-out loss: the mean negative log posterior of the truth."""
-    recipe, suite = card.recipe, splits.fitted
-    assert recipe.flow
-    # An embedding learns from the whole training split, so only validation is new to its members.
-    held_out = folds(splits, recipe.flow.ensemble, only_validation=bool(recipe.flow.embedding))
-    viewer = Viewer(featurizer_for(recipe, card.scaling), suite)
-    if not (viewer.sizes * held_out[0]).any() or not (viewer.sizes * ~held_out[0]).any():
-        raise InputError("no_rows", f"Too few subhalos pass the selection ({recipe.cuts}).")
-    labels, inputs = embedding_labels(card, suite, viewer.sizes), _estimator_inputs(recipe)
-    sample = viewer.pool.take(slice(None, None, 1 + len(viewer.pool) // SAMPLE_ROWS))
-    nodes, names = viewer.featurizer.nodes(sample, Context.of(sample)), viewer.featurizer.node_names
-    card = card.with_fitted(
-        scaling={"subhalo_features": standardisation(Features(names, nodes[:, : len(names)]))},
-        layout={
-            "estimators": (inputs,),
-            "linear_paths": 1 if (held_out == held_out[0]).all() else len(held_out),
-            "embedded_parameters": len(labels) * bool(recipe.flow.embedding),
-            "mistakes": possible_mistakes(recipe, inputs.names, viewer.pool),
-        },
-    )
+class FlowFitter:
+    """A model that is only scored, and never `served`, gets no detector unless it is tolerant."""
 
-    def whiten(scale: SubhaloScaler | None) -> None:
-        if scale:
-            scale.fit_whitening(torch.from_numpy(nodes).to(device))
+    def __init__(self, card: Card, splits: Splits, device: torch.device, served: bool) -> None:
+        self.card, self.device = card, device
+        recipe, suite = card.recipe, splits.fitted
+        assert recipe.flow
+        # An embedding learns from the whole training split, so only validation is new to members.
+        self.held_out = folds(splits, recipe.flow.ensemble, bool(recipe.flow.embedding))
+        counts = self._fit_to_subhalos(splits, served or recipe.tolerant)
 
-    if embedding := new_embedding(card):
-        whiten(embedding.to(device).scale)
-        fit_embedding(card, embedding, viewer, labels, held_out[0])
-        embedding.requires_grad_(False)
-    prepare = partial(embed, embedding, whole=card.per == "catalog")
-    most = SAMPLE_ROWS // len(suite) + 1 if recipe.tolerant else None
-    data = clean = make_dataset(card, suite, prepare=prepare, most=most)
-    domain = fit_domain(clean.thinned(SAMPLE_ROWS))
-    card = card.with_fitted(scaling={"profile": clean.examples.profile.names})
+        if recipe.tolerant:
+            clean = make_dataset(self.card, suite, None, _no_nodes, SAMPLE_ROWS // len(suite) + 1)
+        else:
+            prepare = partial(embed, self.embedding, whole=card.per == "catalog")
+            clean = make_dataset(self.card, suite, None, prepare, MOST_EXAMPLES // len(suite) + 1)
+        self.data, self.domain = clean, fit_domain(clean.thinned(SAMPLE_ROWS))
+        self.card = self.card.with_fitted(scaling={"profile": clean.examples.profile.names})
+        self.epoch_size = int(counts.sum()) if card.per == "galaxy" else len(clean)
 
-    detector = None
-    if card.layout.mistakes:
-        sets = _whole_sets(card, viewer, suite, embedding)
-        detector = fit_detector(card, sets, held_out[0], device)
-        if recipe.tolerant and card.per == "catalog":
-            data = _tolerated_sets(card, sets, detector)
-    if recipe.tolerant and card.per != "catalog":
-        data = _halos_or_galaxies(card, viewer, suite, embedding)
-    # An epoch is the suite once with its known parameters and once without, whatever the views.
-    epoch_size = len(viewer.pool) if card.per == "galaxy" else len(clean)
-    epoch_size *= 2 if {*recipe.known} & {*inputs.optional} else 1
-    del viewer, clean
+        self.detector, perturbed = None, PerturbedSuite(self.card, suite, counts, self.embedding)
+        if self.card.layout.mistakes:
+            sets = perturbed.whole_sets()
+            self.detector = fit_detector(self.card, sets, self.held_out[0], device)
+            if recipe.tolerant and card.per == "catalog":
+                self.data = _tolerated_sets(self.card, sets, self.detector)
+        if recipe.tolerant and card.per != "catalog":
+            self.data = perturbed.halos_or_galaxies()
+        self.card = self.card.with_fitted(
+            scaling={"features": standardisation(self.data.examples.features, self.data.weights)},
+            layout={"conditions": len(self.data.examples.conditions.names)},
+        )
 
-    card = card.with_fitted(
-        scaling={"features": standardisation(data.examples.features, data.weights)},
-        layout={"conditions": len(data.examples.conditions.names)},
-    )
-    estimator = new_estimator(card, inputs).to(device)
-    whiten(estimator.scale_nodes)
-    loss = fit_estimator(recipe, estimator, data, held_out, epoch_size, on_epoch)
-    networks = Networks(embedding, [estimator], detector).requires_grad_(False)
-    return FlowModel(card, device, networks, domain), loss
+    def _fit_to_subhalos(self, splits: Splits, detected: bool) -> Array:
+        """Fit the subhalos' scaling and any embedding. Returns each simulation's count of them."""
+        card, recipe, suite, held_out = self.card, self.card.recipe, splits.fitted, self.held_out
+        embedded = bool(recipe.flow and recipe.flow.embedding)
+        most = (EMBEDDING_ROWS if embedded else SAMPLE_ROWS) // len(suite) + 1
+        featurizer = featurizer_for(recipe, card.scaling)
+        viewer = Viewer(featurizer, suite, np.random.default_rng(recipe.seed), most)
+        if not (viewer.counts * held_out[0]).any() or not (viewer.counts * ~held_out[0]).any():
+            raise InputError("no_rows", f"Too few subhalos pass the selection ({recipe.cuts}).")
+        labels, inputs = embedding_labels(card, suite, viewer.counts), _estimator_inputs(recipe)
+        sample = viewer.pool.take(slice(None, None, 1 + len(viewer.pool) // (2 * SAMPLE_ROWS)))
+        nodes, names = featurizer.nodes(sample, Context.of(sample)), featurizer.node_names
+        self.card = card.with_fitted(
+            scaling={"subhalo_features": standardisation(Features(names, nodes[:, : len(names)]))},
+            layout={
+                "estimators": (inputs,),
+                "linear_paths": 1 if (held_out == held_out[0]).all() else len(held_out),
+                "embedded_parameters": len(labels) * embedded,
+                "mistakes": possible_mistakes(recipe, inputs.names, viewer.pool) * detected,
+            },
+        )
+        self.nodes, self.embedding = torch.from_numpy(nodes), new_embedding(self.card)
+        if self.embedding:
+            self.embedding.to(self.device).scale.fit_whitening(self.nodes.to(self.device))
+            fit_embedding(self.card, self.embedding, viewer, labels, held_out[0])
+            self.embedding.requires_grad_(False)
+        return viewer.counts
+
+    def __call__(self, changes: Mapping[str, Any], on_epoch: OnEpoch | None) -> Fitted:
+        recipe, (inputs,) = revise(self.card.recipe, changes), self.card.layout.estimators
+        card, data = self.card.model_copy(update={"recipe": recipe}), self.data
+        if radius := changes.get("model.link_radius"):
+            data = relinked(data, radius)
+        torch.manual_seed(recipe.seed)
+        estimator = new_estimator(card, inputs).to(self.device)
+        if estimator.scale_nodes:
+            estimator.scale_nodes.fit_whitening(self.nodes.to(self.device))
+        # An epoch is the suite once with its known parameters and once without, whatever the views.
+        size = recipe.training.epoch_size(self.epoch_size, len(data.suite))
+        size *= 2 if {*recipe.known} & {*inputs.optional} else 1
+        loss, calibrate = fit_estimator(recipe, estimator, data, self.held_out, size, on_epoch)
+
+        def finish() -> FlowModel:
+            calibrate()
+            networks = Networks(self.embedding, [estimator], self.detector).requires_grad_(False)
+            return FlowModel(card, self.device, networks, self.domain)
+
+        return Fitted(loss, finish)
 
 
 def _estimator_inputs(recipe: Recipe) -> EstimatorInputs:
@@ -116,40 +137,9 @@ def _estimator_inputs(recipe: Recipe) -> EstimatorInputs:
     return EstimatorInputs(required=recipe.known, optional=targets)
 
 
-def _chunks(recipe: Recipe, sizes: Array, rows_per_view: Array, title: str) -> Iterator[Array]:
-    """The simulation of each view, in chunks whose rows fit in memory."""
-    simulations, rows = np.flatnonzero(sizes), rows_per_view.sum()
-    affordable = min(MOST_ROWS[recipe.tolerant] // rows, MOST_VIEWS // len(simulations))
-    # Few simulations cannot teach what many views of them would ask.
-    affordable = min(affordable, 8 + len(simulations) // 6)
-    most = recipe.augmentation.views if recipe.tolerant else 2 * FEWEST_VIEWS
-    views = int(min(most, max(FEWEST_VIEWS if recipe.tolerant else 2, affordable)))
-    every = np.tile(simulations, views)
-    chunks = int(min(len(every), 1 + views * rows // ROWS_AT_ONCE))
-    yield from track(np.array_split(every, chunks), title)
-
-
-def _whole_sets(
-    card: Card, viewer: Viewer, suite: Suite, embedding: SubhaloEmbedding | None
-) -> WholeSets:
-    recipe, featurizer, mistakes = card.recipe, viewer.featurizer, card.layout.mistakes
-    featurize = featurizer if card.per == "catalog" and recipe.tolerant else featurizer.whole_sets
-    parts, facts = [], []
-    for chunk in _chunks(
-        recipe, viewer.sizes, np.minimum(viewer.sizes, 500 + viewer.sizes // 3), "Views"
-    ):
-        views = viewer.sets(chunk, mistakes, 0.3 if recipe.tolerant else 0.5)
-        if len(views.catalog) and (sets := featurize(views.catalog, views.context)):
-            parts.append(Dataset(suite, embed(embedding, sets, whole=True), chunk[sets.sets]))
-            found = views.departures
-            arrays = (
-                found.sizes(mistakes, featurizer.schema),
-                found.sound,
-                found.tolerated,
-                views.context.rows,
-            )
-            facts.append([array[sets.sets] for array in arrays])
-    return WholeSets(Dataset.concatenate(parts), *map(np.concatenate, zip(*facts, strict=True)))
+def _no_nodes(examples: Examples) -> Examples:
+    """A tolerant flow learns from views, so the suite as it is serves only the domain check."""
+    return replace(examples, graphs=None)
 
 
 def _tolerated_sets(card: Card, sets: WholeSets, detector: Detector) -> Dataset:
@@ -157,33 +147,3 @@ def _tolerated_sets(card: Card, sets: WholeSets, detector: Detector) -> Dataset:
     examples = with_suspicions(card, detector, sets.data.examples)
     data = replace(sets.data, examples=examples, emphasis=np.where(sets.sound, 1, BEYOND_TOLERANCE))
     return data.take(np.flatnonzero(sets.tolerated))
-
-
-def _halos_or_galaxies(
-    card: Card, viewer: Viewer, suite: Suite, embedding: SubhaloEmbedding | None
-) -> Dataset:
-    """Examples from views that have no mistake, or one that the model must tolerate."""
-    featurizer, each = viewer.featurizer, EXAMPLES_PER_VIEW[card.per]
-    mistakes = [m for m in card.layout.mistakes if m.kind in ("offset", "scatter")]
-    sizes, rows = viewer.example_counts, np.minimum(viewer.sizes, 50)
-    if featurizer.reads_box:
-        # The whole box has to be perturbed for its statistics, so keep more of its halos.
-        each, rows = 16 * each, viewer.sizes
-    parts = []
-    for chunk in _chunks(card.recipe, sizes, rows, "Examples"):
-        views = viewer.examples(chunk, mistakes, each)
-        if len(views.catalog) and (examples := featurizer(views.catalog, views.context)):
-            share = each / np.bincount(examples.sets)[examples.sets]
-            kept = views.departures.tolerated[examples.sets] & (
-                viewer.generator.random(len(share)) < share
-            )
-            examples = _without_profile(
-                embed(embedding, examples.take(np.flatnonzero(kept)), False)
-            )
-            parts.append(Dataset(suite, examples, chunk[examples.sets]))
-    return Dataset.concatenate(parts)
-
-
-def _without_profile(examples: Examples) -> Examples:
-    empty = Features.of({}, len(examples))
-    return replace(examples, profile=empty, profile_noise=empty.values)

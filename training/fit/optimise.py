@@ -11,7 +11,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from tepid_core.contract.errors import InputError
 from tepid_core.models.recipe import Training
-from tepid_training.progress import track
+from tepid_training.progress import progress
 
 Batch = TypeVar("Batch")
 Network = TypeVar("Network", bound=nn.Module)
@@ -44,27 +44,28 @@ def optimise(
     )
     judged: Network = average.module if average else network  # type: ignore[assignment]
     best, best_state, progressed = math.inf, None, 0
-    for epoch in track(range(settings.epochs + 1), description):
-        for batch in batches() if epoch else ():
-            optimiser.zero_grad()
-            loss(batch).backward()
-            nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            optimiser.step()
-            schedule.step()
-            if average:
-                average.update_parameters(network)
-        with torch.no_grad():
-            score = validate(judged)
-        if not math.isfinite(score):
-            break
-        if score < best:
-            if best_state is None or best - score > settings.min_improvement * abs(best):
-                progressed = epoch
-            best, best_state = score, copy.deepcopy(judged.state_dict())
-        if on_epoch:
-            on_epoch(epoch, score)
-        if epoch - progressed >= settings.patience:
-            break
+    with progress(description, lambda: schedule.last_epoch / total):
+        for epoch in range(settings.epochs + 1):
+            for batch in batches() if epoch else ():
+                optimiser.zero_grad()
+                loss(batch).backward()
+                nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+                optimiser.step()
+                schedule.step()
+                if average:
+                    average.update_parameters(network)
+            with torch.no_grad():
+                score = validate(judged)
+            if not math.isfinite(score):
+                break
+            if score < best:
+                if best_state is None or best - score > settings.min_improvement * abs(best):
+                    progressed = epoch
+                best, best_state = score, copy.deepcopy(judged.state_dict())
+            if on_epoch:
+                on_epoch(epoch, score)
+            if epoch - progressed >= settings.patience:
+                break
     if best_state is None or (not math.isfinite(score) and not progressed):
         raise InputError("diverged", "The loss is not finite. Lower training.learning_rate.")
     network.load_state_dict(best_state)

@@ -29,25 +29,39 @@ class Views:
     catalog: Catalog
     """All of them, told apart by its column `SET`."""
     context: Context
-    simulation: Array
     departures: Departures
 
 
 class Viewer:
-    """Holds the selected subhalos of a suite end to end, and makes views of them in batches."""
+    """Holds the selected subhalos of a suite end to end, and makes views of them in batches.
 
-    def __init__(self, featurizer: Featurizer, suite: Suite) -> None:
-        self.featurizer, self.recipe = featurizer, featurizer.recipe
-        self.generator = np.random.default_rng(self.recipe.seed)
+    With `most` it holds a sample of that many from each simulation, which is enough for small sets.
+    """
+
+    def __init__(
+        self,
+        featurizer: Featurizer,
+        suite: Suite,
+        generator: np.random.Generator,
+        most: int | None = None,
+    ) -> None:
+        self.featurizer, self.recipe, self.generator = featurizer, featurizer.recipe, generator
         lower = self.recipe.selection
         if cut := lower.min_stellar_mass:
             lower = lower.model_copy(update={"min_stellar_mass": cut / MARGIN})
-        parts = [featurizer.select(c, lower.passes(c, 0)) for c in catalogs(suite, self.recipe)]
+        parts, counts = [], []
+        for whole in catalogs(suite, self.recipe):
+            part = featurizer.select(whole, lower.passes(whole, 0))
+            counts.append(count := len(part))
+            if most:
+                part = part.take(np.sort(generator.choice(count, min(count, most), replace=False)))
+            parts.append(part)
         names = [
             n for n in parts[0].columns if not n.endswith(ERROR) and all(n in p for p in parts)
         ]
         columns = {name: np.concatenate([part[name] for part in parts]) for name in names}
-        self.sizes = np.array([len(part) for part in parts])
+        self.counts, self.sizes = np.array(counts), np.array([len(part) for part in parts])
+        """How many subhalos each simulation has, and how many of them are held."""
         self.starts = starts_of(self.sizes)
         self.pool = Catalog(columns, np.arange(self.sizes.sum()), parts[0].header)
 
@@ -67,7 +81,7 @@ class Viewer:
         """One set of subhalos for each of `simulation`, of `rows` rows or else of any number."""
         random, views = self.generator.random, len(simulation)
         departures = self._departures(views, mistakes, mistake_share)
-        count = self.sizes[simulation] * 10**departures.count_offset
+        count = self.counts[simulation] * 10**departures.count_offset
         subsample = random(views) < SUBSAMPLE_SHARE * self.recipe.tolerant
         subsample |= self.recipe.per != "catalog"
         # A subsample's size must say nothing about its box, so it may be larger than that box.
@@ -81,12 +95,12 @@ class Viewer:
         taken = np.round(wanted).clip(1, self.sizes[simulation]).astype(np.int64)
         index = self._sample(simulation, taken, biased=self.recipe.per != "catalog")
         count[subsample] = np.nan
-        return self._view(index, taken, simulation, departures, wanted, count)
+        return self._view(index, taken, departures, wanted, count)
 
     def examples(self, simulation: Array, mistakes: Sequence[Mistake], each: int) -> Views:
         """A fair sample of about `each` halos or galaxies from each of `simulation`."""
         departures = self._departures(len(simulation), mistakes, 0.15)
-        count, slots = self.sizes[simulation] * 10**departures.count_offset, None
+        count, slots = self.counts[simulation] * 10**departures.count_offset, None
         if self.recipe.per == "galaxy":
             taken = np.minimum(each, self.sizes[simulation])
             index = self._sample(simulation, taken, biased=False)
@@ -100,7 +114,7 @@ class Viewer:
             index = members[runs(starts_of(sizes)[chosen.ravel()], sizes[chosen.ravel()])]
             taken = sizes[chosen].sum(1)
             slots = np.repeat(np.arange(chosen.size), sizes[chosen.ravel()])
-        return self._view(index, taken, simulation, departures, taken, count, slots, halos=True)
+        return self._view(index, taken, departures, taken, count, slots, halos=True)
 
     @cached_property
     def _halos(self) -> tuple[Array, Array, Array]:
@@ -148,7 +162,6 @@ class Viewer:
         self,
         index: Array,
         taken: Array,
-        simulation: Array,
         departures: Departures,
         rows: Array,
         count: Array,
@@ -160,7 +173,7 @@ class Viewer:
         Each view has `taken` of them, and stands for `rows` rows of a box of `count`. For `halos`,
         the cuts on whole halos are made too, and `slots` tells apart the copies of one halo.
         """
-        generator, selection, views = self.generator, self.recipe.selection, len(simulation)
+        generator, selection, views = self.generator, self.recipe.selection, len(taken)
         view = np.repeat(np.arange(views), taken)
         clean = self.pool.take(index)
         columns = {**clean.columns, SET: view}
@@ -195,7 +208,7 @@ class Viewer:
             catalog[name][blank | ~departures.present[view, i]] = np.nan
         kept = np.bincount(view, minlength=views) / taken
         context = Context(np.maximum(rows * kept, 1), count * kept, departures.tolerance, cuts)
-        return Views(catalog, context, simulation, departures)
+        return Views(catalog, context, departures)
 
     def _in_wrong_sample(self, clean: Catalog, view: Array, wrong_sample: Array) -> Array:
         keep = np.ones(len(view), bool)

@@ -1,34 +1,25 @@
-"""What every study stands on: the suites, the papers' recipes, and runs that are fitted once."""
+"""What every study stands on: the suites, the papers' recipes, and the runs of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from tepid_core.contract.errors import InputError
 from tepid_core.contract.settings import Settings
-from tepid_core.devices import pick_device
 from tepid_core.models.card import Card, Score
-from tepid_core.models.families import load_model
-from tepid_core.models.flow import FlowModel
-from tepid_core.models.model import Model
 from tepid_core.models.recipe import SETTINGS, Recipe
 from tepid_core.posterior.parameters import PARAMETERS
-from tepid_store import ModelStore
-from tepid_training.evaluation.evaluate import Evaluated, evaluate
-from tepid_training.recipe_files import load_recipe, revise
-from tepid_training.study_names import digest
-from tepid_training.suites.splits import Splits, split
+from tepid_training.recipe_files import load_recipe, revise, shipped_recipes
+from tepid_training.studies.fits import NOT_APPLICABLE, Run, carry_out
 from tepid_training.suites.suite import Suite
-from tepid_training.train import fit
-from tepid_training.tune import Search
 
 Row = dict[str, str | float | Score]
 Design = Literal["lh", "cv", "1p"]
+Recipes = Literal["literal", "fast", "quick"]
+Found = TypeVar("Found")
 
 _QUICK_BOX = {"ensemble": 4}, {"epochs": 30, "patience": 10}
 _QUICK_HALO = (
@@ -67,17 +58,11 @@ class Finding:
     note: str
 
 
-@dataclass(frozen=True)
-class FittedModel:
-    model: Model
-    splits: Splits
+class _UnfittedError(Exception):
+    """A study needs these runs before it can go on."""
 
-    @cached_property
-    def evaluated(self) -> Evaluated:
-        """As the paper scores it: a flow that was trained on its plain loss is not calibrated."""
-        if isinstance(self.model, FlowModel) and self.model.card.recipe.training.plain_loss:
-            return evaluate(self.model.uncalibrated(), self.splits.test)
-        return evaluate(self.model, self.splits.test)
+    def __init__(self, runs: Iterable[Run]) -> None:
+        self.runs = {run.key: run for run in runs}
 
 
 @dataclass
@@ -86,13 +71,15 @@ class StudyContext:
     settings: Settings
     changes: Mapping[str, Any] = field(default_factory=dict)
     """The user's, which go into every recipe."""
-    quick: bool = False
+    recipes: Recipes = "fast"
     trials: int = 0
     fiducial: Card | None = None
     """A published manifold model, to use in place of one fitted to the CV set."""
     lh_folder: str | None = None
     """Where the LH set is, since the CV set is scaled by it."""
-    runs: dict[str, FittedModel] = field(default_factory=dict)
+    processes: int = 1
+    impossible: dict[str, InputError] = field(default_factory=dict)
+    """By the key of a run."""
 
     @property
     def lh(self) -> Suite:
@@ -102,9 +89,10 @@ class StudyContext:
 
     def recipe(self, name: str, suite: Suite, **model: Any) -> Recipe:
         """A shipped recipe, made to fit the suite. The study's own `model` settings come last."""
-        recipe = load_recipe(name)
+        fast = self.recipes == "fast" and f"{name}-fast" in shipped_recipes()
+        recipe = load_recipe(f"{name}-fast" if fast else name)
         fitting: dict[str, Any] = {"prior": {}, "augmentation": {"enabled": False}}
-        if self.quick:
+        if self.recipes == "quick":
             network, fitting["training"] = QUICK[name]
             fitting |= {"model": recipe.model.model_dump(include=_INPUTS) | network}
         present = [p for p in recipe.model.properties if p in suite[0]]
@@ -133,26 +121,43 @@ class StudyContext:
             | {f"model.{k}": v for k, v in model.items()},
         )
 
-    def run(self, recipe: Recipe, suite: Suite, label: str) -> FittedModel:
-        """Fit the recipe, unless any study has done so before on the same data."""
-        key = digest(recipe, suite, version("tepid"), self.trials)
-        if key not in self.runs:
-            store = ModelStore(self.settings.home / "studies")
-            splits = split(suite, recipe.data)
-            device = pick_device(self.settings.device)
-            if not store.versions(key):
-                print(f"  fitting {label}", flush=True)
-                if self.trials:
-                    search = Search(recipe, splits, self.settings, self.changes)
-                    search.run(self.trials)
-                model = search.best_model() if self.trials else fit(recipe, splits, device).model
-                store.publish(model.card.model_copy(update={"name": key}), model.weights(), {})
-            card = store.resolve(key)
-            self.runs[key] = FittedModel(load_model(card, store.weights(card), device), splits)
-        return self.runs[key]
+    def run(self, recipe: Recipe, suite: Suite, label: str) -> Run:
+        return self.runs({label: (recipe, suite)})[label]
 
-    def grid(self, recipes: Mapping[str, Recipe]) -> dict[str, FittedModel]:
-        return {label: self.run(recipe, self.lh, label) for label, recipe in recipes.items()}
+    def grid(self, recipes: Mapping[str, Recipe]) -> dict[str, Run]:
+        return self.runs({label: (recipe, self.lh) for label, recipe in recipes.items()})
+
+    def runs(self, wanted: Mapping[str, tuple[Recipe, Suite]]) -> dict[str, Run]:
+        """These runs, done. If some are not, the study stops here and `conduct` starts it again."""
+        runs = {
+            label: Run(label, recipe, suite, self.settings, self.trials, self.changes)
+            for label, (recipe, suite) in wanted.items()
+        }
+        for run in runs.values():
+            if run.key in self.impossible:
+                raise self.impossible[run.key]
+        if missing := [run for run in runs.values() if not run.scores_file.exists()]:
+            raise _UnfittedError(missing)
+        return runs
+
+    def conduct(
+        self, studies: Mapping[str, Callable[["StudyContext"], Found]]
+    ) -> dict[str, Found | InputError]:
+        """What each study finds, or why it does not apply. All their runs are done together."""
+        outcomes: dict[str, Found | InputError] = {}
+        while len(outcomes) < len(studies):
+            needed: dict[str, Run] = {}
+            for name in [name for name in studies if name not in outcomes]:
+                try:
+                    outcomes[name] = studies[name](self)
+                except _UnfittedError as unfitted:
+                    needed = unfitted.runs | needed
+                except InputError as error:
+                    if error.code not in NOT_APPLICABLE:
+                        raise
+                    outcomes[name] = error
+            self.impossible |= carry_out([*needed.values()], self.processes)
+        return {name: outcomes[name] for name in studies}
 
 
 def varying(suite: Suite) -> list[str]:

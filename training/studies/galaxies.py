@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from tepid_core.catalog.catalog import Array, Catalog
-from tepid_core.inference.infer import loaded
+from tepid_core.models.families import load_model
 from tepid_core.models.manifold import ManifoldModel
 from tepid_core.models.model import block_rows
 from tepid_store import ModelStore
@@ -15,7 +15,8 @@ from tepid_training.fit.autoencoder import galaxies
 from tepid_training.fit.dataset import make_dataset
 from tepid_training.fit.initial_card import check_suite
 from tepid_training.recipe_files import revise
-from tepid_training.studies.context import FittedModel, StudyContext, UnsupportedError, departures
+from tepid_training.studies.context import StudyContext, UnsupportedError, departures
+from tepid_training.studies.fits import Run
 from tepid_training.suites.cache import Cached, checksum
 from tepid_training.suites.splits import unseen
 from tepid_training.suites.suite import Suite
@@ -43,9 +44,9 @@ def holding(suite: Suite, catalogs: Sequence[Catalog]) -> Suite:
     return replace(suite, cached=entries)
 
 
-def lh_run(study: StudyContext) -> FittedModel:
+def lh_run(study: StudyContext) -> Run:
     recipe = study.recipe("camels-cv", suite := study.lh)
-    if study.quick:
+    if study.recipes == "quick":
         # Galaxies that the recipe would cut must not use up the places.
         passing = [c.take(c["Mstar"] > (recipe.selection.min_stellar_mass or 0)) for c in suite]
         suite = holding(
@@ -54,7 +55,7 @@ def lh_run(study: StudyContext) -> FittedModel:
     return study.run(recipe, suite, "the LH autoencoder")
 
 
-def manifold_of(run: FittedModel) -> ManifoldModel:
+def manifold_of(run: Run) -> ManifoldModel:
     assert isinstance(run.model, ManifoldModel)
     return run.model
 
@@ -78,7 +79,7 @@ def fiducial(study: StudyContext) -> Fiducial:
     """The published one if it is named, else fitted to the CV set, else to the 1P set's centre."""
     cv = study.suites.get("cv")
     if card := study.fiducial:
-        model = loaded(card, ModelStore(study.settings.home), study.settings)
+        model = load_model(card, ModelStore(study.settings.home).weights(card), torch.device("cpu"))
         assert isinstance(model, ManifoldModel)
         found = Fiducial(model, f"The model is {card.reference}, of {card.trained_on}.", None)
         return replace(found, held_out=cv and found.new_in(cv))

@@ -3,16 +3,17 @@
 import numpy as np
 
 from tepid_core.catalog.catalog import Array, Catalog
+from tepid_core.models.recipe import Recipe
 from tepid_training.recipe_files import revise
 from tepid_training.studies.context import (
     Finding,
-    FittedModel,
     StudyContext,
     UnsupportedError,
     varying,
 )
 from tepid_training.studies.galaxies import encode, holding, lh_run, manifold_of, usual_width
 from tepid_training.studies.wdm import prediction_panels, score_table
+from tepid_training.suites.suite import Suite
 
 # Latents travel as catalog columns, so they must stay near those columns' physical values.
 LATENT_SCALE = 0.05
@@ -35,7 +36,7 @@ def one_galaxy(study: StudyContext) -> Finding:
     full = encode(model, splits.whole, len(names))
     ends = np.searchsorted(full.simulation, np.arange(1, len(splits.whole)))
 
-    def infer_from(label: str, x: Array) -> FittedModel:
+    def inference_from(x: Array) -> tuple[Recipe, Suite]:
         """Every input goes the same way, so that only the information in it differs."""
         columns = {}
         for name, scaled in zip(names, x.T, strict=False):
@@ -53,14 +54,14 @@ def one_galaxy(study: StudyContext) -> Finding:
         recipe = study.recipe("cosmology-astrid-galaxy", suite, **inputs)
         # The autoencoder's own split, so that neither network has seen the test simulations.
         data = model.card.recipe.data.model_dump()
-        return study.run(revise(recipe, {"data": data, "selection": {}}), suite, label)
+        return revise(recipe, {"data": data, "selection": {}}), suite
 
     inputs = {"properties": full.properties}
     for k in (len(names), usual_width(model)):
         noise = residual_noise(encode(model, splits.validation, k).residuals, len(full.simulation))
         inputs[f"{k} latents"] = LATENT_SCALE * full.latents[:, :k]
         inputs[f"properties + errors of width {k}"] = full.properties + noise
-    runs = {label: infer_from(label, x) for label, x in inputs.items()}
+    runs = study.runs({label: inference_from(x) for label, x in inputs.items()})
     note = (
         f"Fitted to galaxies of {len(splits.train):,} simulations and scored on those of "
         f"{len(splits.test):,} others, with one of each shown. The noise has the covariance of the "

@@ -30,7 +30,11 @@ STUDIES: dict[str, tuple[Callable[[StudyContext], Finding], str, str]] = {
     "latents": (manifold.latents, MANIFOLD, "Latents against properties (Fig. 4)"),
     "one-galaxy": (one_galaxy.one_galaxy, MANIFOLD, "Omega_m from one galaxy (Figs. 5, 6)"),
 }
-NOT_APPLICABLE = "unsupported", "too_few_simulations", "no_rows", "missing_properties"
+NETWORKS = {
+    "literal": "the papers', trained by their literal recipes (--literal)",
+    "fast": "the papers', trained on Tepid's fast schedules and not by the literal recipes",
+    "quick": "Tepid's, briefly trained (--quick)",
+}
 MOCK = "Mock boxes, not simulations"
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 70rem;
@@ -43,8 +47,8 @@ th { border-bottom: 1px solid #222 } tr:nth-child(even) { background: #f4f4f4 }
 """
 
 
-def write_report(study: StudyContext, names: Sequence[str], out: Path) -> dict[str, Finding | str]:
-    """Run the studies named, or all. Returns each one's finding, or why it was skipped."""
+def write_report(study: StudyContext, names: Sequence[str], out: Path) -> dict[str, Finding]:
+    """Run the studies named, or all. Returns the findings of those that apply."""
     if unknown := [name for name in names if name not in STUDIES]:
         choices = ", ".join(STUDIES)
         raise InputError(
@@ -54,22 +58,16 @@ def write_report(study: StudyContext, names: Sequence[str], out: Path) -> dict[s
     mock = any(suite[0].header.mock for suite in study.suites.values())
     page = [_tag("h1", f"Tepid studies: {MOCK.lower()}" if mock else "Tepid studies")]
     page.append(_tag("p", _setting(study)))
-    outcomes: dict[str, Finding | str] = {}
-    for name, (experiment, paper, title) in STUDIES.items():
-        if names and name not in names:
-            continue
-        print(f"{name}: {title}", flush=True)
+    chosen = {name: entry[0] for name, entry in STUDIES.items() if name in (names or STUDIES)}
+    outcomes = study.conduct(chosen)
+    for name, finding in outcomes.items():
+        _, paper, title = STUDIES[name]
         if (heading := _tag("h2", f"After “{paper}”")) not in page:
             page.append(heading)
         page.append(f'<h3 id="{name}">{title}</h3>')
-        try:
-            outcomes[name] = finding = experiment(study)
-        except InputError as error:
-            if error.code not in NOT_APPLICABLE:
-                raise
-            outcomes[name] = error.message
-            print(f"  skipped: {error.message}")
-            page.append(f'<p class="skipped">Skipped. {html.escape(error.message)}</p>')
+        if isinstance(finding, InputError):
+            print(f"Skipped {name}: {finding.message}")
+            page.append(f'<p class="skipped">Skipped. {html.escape(finding.message)}</p>')
             continue
         if figure := finding.figure:
             if mock:
@@ -83,7 +81,7 @@ def write_report(study: StudyContext, names: Sequence[str], out: Path) -> dict[s
     head = f'<meta charset="utf-8"><title>Tepid studies</title><style>{STYLE}</style>'
     document = "\n".join(['<!doctype html><html lang="en">', head, *page, "</html>"])
     write_files(out, {"report.html": document.encode()})
-    return outcomes
+    return {name: found for name, found in outcomes.items() if isinstance(found, Finding)}
 
 
 def _setting(study: StudyContext) -> str:
@@ -91,7 +89,7 @@ def _setting(study: StudyContext) -> str:
         f"{design.upper()} set: {len(suite):,} simulations (fingerprint {suite.fingerprint[:12]})."
         for design, suite in study.suites.items()
     ]
-    networks = "Tepid's, briefly trained (--quick)" if study.quick else "the papers'"
+    networks = NETWORKS[study.recipes]
     if study.fiducial:
         networks += f", but the fiducial autoencoder is Tepid's own {study.fiducial.reference}"
     tuning = f"tuned in {study.trials} trials each" if study.trials else "not tuned"

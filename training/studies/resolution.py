@@ -9,7 +9,7 @@ from tepid_core.plots.style import GUIDE, panels
 from tepid_training.mock.halos import HUBBLE, OMEGA_B, TILT, Universe
 from tepid_training.studies.context import Finding, Row, StudyContext, UnsupportedError, varying
 from tepid_training.studies.dreams import is_dreams
-from tepid_training.studies.wdm import draw_importance, histogram_runs, score_table
+from tepid_training.studies.wdm import draw_importance, histogram_recipes, score_table
 from tepid_training.suites.suite import Suite
 
 CUTS = 30, 50
@@ -38,10 +38,12 @@ def _counted(study: StudyContext) -> Suite:
 
 def particle_cuts(study: StudyContext) -> Finding:
     _counted(study)
+    recipes = {cut: histogram_recipes(study, cut) for cut in (0, *CUTS)}
+    done = study.grid({label: r for of_cut in recipes.values() for label, r in of_cut.items()})
     figure, grid = panels(len(CUTS) + 1)
     rows: list[Row] = []
     for axes, cut in zip(grid, (0, *CUTS), strict=True):
-        runs = histogram_runs(study, cut)
+        runs = {label.split(",")[0]: done[label] for label in recipes[cut]}
         draw_importance(axes, runs)
         axes.set_title(f"over {cut} dark-matter particles" if cut else "all subhalos", fontsize=10)
         rows += [{"particles over": cut or "", **row} for row in score_table(runs, {})]

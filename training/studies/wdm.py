@@ -9,17 +9,19 @@ from matplotlib.figure import Figure
 
 from tepid_core.catalog.halos import WIDEST_HALO
 from tepid_core.catalog.schema import MEMBERSHIP, POSITION, PROPERTIES
+from tepid_core.contract.errors import InputError
 from tepid_core.models.flow import FlowModel
+from tepid_core.models.recipe import Recipe
 from tepid_core.plots.scores import draw_coverage, draw_predictions
 from tepid_core.plots.style import GUIDE, axis_label, panels
 from tepid_core.posterior.parameters import parameter
-from tepid_training.evaluation.evaluate import evaluate
 from tepid_training.fit.dataset import make_dataset
 from tepid_training.recipe_files import revise
-from tepid_training.studies.context import Finding, FittedModel, Row, StudyContext, UnsupportedError
+from tepid_training.studies.context import Finding, Row, StudyContext, UnsupportedError
 from tepid_training.studies.dreams import PAPER_R2, is_dreams
+from tepid_training.studies.fits import Run
 
-FittedModels = Mapping[str, FittedModel]
+Runs = Mapping[str, Run]
 METRICS = {
     "r2": "R2",
     "rmse": "RMSE",
@@ -32,17 +34,14 @@ def properties(study: StudyContext) -> tuple[str, ...]:
     return study.recipe("dreams-moments", study.lh).model.properties
 
 
-def histogram_runs(study: StudyContext, particles: int | None = None) -> FittedModels:
+def histogram_recipes(study: StudyContext, particles: int = 0) -> dict[str, Recipe]:
     cut = {"selection.min_dm_particles": particles} if particles else {}
-    return study.grid(
-        {
-            f"{name} histogram": revise(
-                study.recipe("dreams-histograms", study.lh, properties=[name], marginalise=False),
-                cut,
-            )
-            for name in properties(study)
-        }
-    )
+    return {
+        f"{name} histogram{f', over {particles} particles' if particles else ''}": revise(
+            study.recipe("dreams-histograms", study.lh, properties=[name], marginalise=False), cut
+        )
+        for name in properties(study)
+    }
 
 
 def _choices(study: StudyContext) -> dict[str, tuple[str, ...]]:
@@ -50,46 +49,42 @@ def _choices(study: StudyContext) -> dict[str, tuple[str, ...]]:
     return {"all": names} | {name: (name,) for name in ("Mg", "Mt") if name in names}
 
 
-def moment_runs(study: StudyContext) -> FittedModels:
-    return study.grid(
-        {
-            f"{label} moments": study.recipe(
-                "dreams-moments", study.lh, properties=names, marginalise=True
-            )
-            for label, names in _choices(study).items()
-        }
-    )
+def moment_recipes(study: StudyContext) -> dict[str, Recipe]:
+    return {
+        f"{label} moments": study.recipe(
+            "dreams-moments", study.lh, properties=names, marginalise=True
+        )
+        for label, names in _choices(study).items()
+    }
 
 
-def halo_runs(study: StudyContext) -> FittedModels:
+def halo_recipes(study: StudyContext) -> dict[str, Recipe]:
     if lacking := [name for name in (*MEMBERSHIP, *POSITION, "Mt") if name not in study.lh[0]]:
         raise UnsupportedError(f"Halo graphs need {', '.join(lacking)}, which the suite lacks.")
     stated = study.lh[0].header.box_mpc_h or "data.box_mpc_h" in study.changes
     if not stated and np.ptp(study.lh[0].stack(POSITION)) > WIDEST_HALO:
         raise UnsupportedError("Halo graphs need the box's side: give --set data.box_mpc_h=SIDE.")
     choices = _choices(study) | {"no": ()}
-    return study.grid(
-        {
-            f"{encoder}, {label} box moments": study.recipe(
-                f"dreams-{encoder.lower()}", study.lh, box_statistics=names
-            )
-            for label, names in choices.items()
-            for encoder in ("GNN", "DeepSet")
-            if encoder == "GNN" or label in ("all", "no")
-        }
-    )
+    return {
+        f"{encoder}, {label} box moments": study.recipe(
+            f"dreams-{encoder.lower()}", study.lh, box_statistics=names
+        )
+        for label, names in choices.items()
+        for encoder in ("GNN", "DeepSet")
+        if encoder == "GNN" or label in ("all", "no")
+    }
 
 
-def cases(runs: FittedModels) -> Iterator[tuple[str, FittedModel, str]]:
+def cases(runs: Runs) -> Iterator[tuple[str, Run, str]]:
     """Each run's first target, with its known parameter and then without."""
     for label, run in runs.items():
-        target = run.model.card.recipe.targets[0]
+        target = run.recipe.targets[0]
         yield from (
             (label, run, key) for key in run.evaluated.predictions if key.split("|")[0] == target
         )
 
 
-def score_table(runs: FittedModels, paper: Mapping[str, float]) -> list[Row]:
+def score_table(runs: Runs, paper: Mapping[str, float]) -> list[Row]:
     rows = []
     for label, run, key in cases(runs):
         metrics = run.evaluated.evaluation.metrics[key]
@@ -106,7 +101,7 @@ def _published(study: StudyContext) -> Mapping[str, float]:
     return PAPER_R2 if is_dreams(study.lh) else {}
 
 
-def draw_importance(axes: Axes, runs: FittedModels) -> list[FittedModel]:
+def draw_importance(axes: Axes, runs: Runs) -> list[Run]:
     """Returns the runs, the most informative first."""
     r2: dict[str, Any] = {
         label: run.evaluated.evaluation.metrics[key].get("r2") for label, run, key in cases(runs)
@@ -126,7 +121,7 @@ def draw_importance(axes: Axes, runs: FittedModels) -> list[FittedModel]:
     return [runs[label] for label in order[::-1]]
 
 
-def prediction_panels(runs: FittedModels) -> Figure:
+def prediction_panels(runs: Runs) -> Figure:
     """Those with the known parameter come first, so that a column shows one run."""
     shown = sorted(cases(runs), key=lambda case: "|" not in case[2])
     figure, grid = panels(len(shown), min(3, len(runs)))
@@ -139,13 +134,13 @@ def prediction_panels(runs: FittedModels) -> Figure:
     return figure
 
 
-def _title(label: str, run: FittedModel, key: str) -> str:
-    known = ", ".join(parameter(name).label for name in run.model.card.recipe.known)
+def _title(label: str, run: Run, key: str) -> str:
+    known = ", ".join(parameter(name).label for name in run.recipe.known)
     state = "known" if "|" in key else "unknown"
     return f"{label}\n{known} {state}" if known else label
 
 
-def _sizes(runs: FittedModels) -> str:
+def _sizes(runs: Runs) -> str:
     splits = next(iter(runs.values())).splits
     return (
         f"Fitted to {len(splits.train):,} simulations, validated on {len(splits.validation):,} "
@@ -154,7 +149,7 @@ def _sizes(runs: FittedModels) -> str:
 
 
 def importance(study: StudyContext) -> Finding:
-    runs = histogram_runs(study)
+    runs = study.grid(histogram_recipes(study))
     figure, (left, right) = panels(2)
     for run in draw_importance(left, runs)[:3]:
         model = run.model
@@ -178,32 +173,32 @@ def importance(study: StudyContext) -> Finding:
 
 
 def moments(study: StudyContext) -> Finding:
-    runs = moment_runs(study)
+    runs = study.grid(moment_recipes(study))
     return Finding(prediction_panels(runs), score_table(runs, _published(study)), _sizes(runs))
 
 
 def halos(study: StudyContext) -> Finding:
-    runs = halo_runs(study)
     box = {"all box moments, no halo": study.recipe("dreams-moments", study.lh, count=True)}
+    runs = study.grid(box | halo_recipes(study))
     note = (
         f"{_sizes(runs)} Box moments include the number of subhalos. The figure shows one halo of "
         "each simulation. The scores are over all halos, with each simulation counting equally."
     )
-    table = score_table({**study.grid(box), **runs}, _published(study))
-    return Finding(prediction_panels(runs), table, note)
+    shown = {label: run for label, run in runs.items() if label not in box}
+    return Finding(prediction_panels(shown), score_table(runs, _published(study)), note)
 
 
 def coverage(study: StudyContext) -> Finding:
-    runs = dict(moment_runs(study))
+    recipes, lacking = moment_recipes(study), ""
+    try:
+        runs = study.grid(recipes | halo_recipes(study))
+    except InputError as error:
+        runs, lacking = study.grid(recipes), f" {error.message}"
     note = (
         f"{_sizes(runs)} The band is two standard errors. The KS test, of the ranks and of TARP "
         "at 1%, sees little where that band is wide. The papers' flows are shown "
-        "as they were trained, and Tepid serves them calibrated."
+        f"as they were trained, and Tepid serves them calibrated.{lacking}"
     )
-    try:
-        runs |= halo_runs(study)
-    except UnsupportedError as error:
-        note += f" {error.message}"
     shown = list(cases(runs))
     figure, grid = panels(len(shown), 4)
     rows: list[Row] = []
@@ -218,9 +213,7 @@ def coverage(study: StudyContext) -> Finding:
                 "known": key.partition("|")[2],
                 "68% covers": report.metrics["coverage_68"],
                 "95% covers": report.metrics["coverage_95"],
-                "68% once calibrated": evaluate(run.model, run.splits.test).evaluation.metrics[key][
-                    "coverage_68"
-                ],
+                "68% once calibrated": run.calibrated.metrics[key]["coverage_68"],
                 "bits gained": report.metrics["information_bits"],
                 "KS test": "passes" if report.calibrated else "fails",
             }

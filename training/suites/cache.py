@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -70,9 +71,15 @@ class _Index(BaseModel):
     simulations: dict[str, Cached | str]
 
 
-@lru_cache(maxsize=4 * _SHARDS)
+_in_use: WeakValueDictionary[Path, Array] = WeakValueDictionary()
+
+
+@lru_cache(maxsize=1)
 def _mapped(shard: Path) -> Array:
-    return np.memmap(shard, mode="r")
+    """It is unmapped once no catalog needs it, or one pass would keep a whole suite resident."""
+    if (mapped := _in_use.get(shard)) is None:
+        mapped = _in_use[shard] = np.memmap(shard, mode="r")
+    return mapped
 
 
 def checksum(catalog: Catalog) -> int:

@@ -1,11 +1,27 @@
-"""How much memory a worker may use."""
+"""The cores and memory that this process may use."""
 
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+
+def available_cores() -> int:
+    """Physical ones: a core's second thread adds little to arithmetic."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else sys.maxsize
+    return min(allowed, psutil.cpu_count(logical=False) or os.cpu_count() or 1)
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each large buffer back to the kernel, and fault it in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 128 * 2**20)
+        mallopt(mmap_threshold, 16 * 2**20)
 
 
 def available_memory(root: Path = Path("/")) -> int:
