@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.timing import line
 
-ON_MOCKS = ("serving", "lab", "python", "explain")
+ON_MOCKS = ("serving", "lab", "python", "explain", "gpu")
 SPEED = (*ON_MOCKS, "scaling", "formats", "fitting")
 DATA = Path(os.environ.get("TEPID_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -20,11 +20,11 @@ from benchmarks.timing import line, race, seconds, show, within
 from tepid_core.catalog.schema import MEMBERSHIP, PROPERTIES
 from tepid_core.contract.options import Options
 from tepid_core.contract.settings import Settings
+from tepid_core.devices import block_rows
 from tepid_core.formats.layout import UNLIMITED
 from tepid_core.formats.read import read_catalog
 from tepid_core.formats.source import InputFile
 from tepid_core.inference.infer import loaded
-from tepid_core.models.model import block_rows
 from tepid_store import ModelStore
 from tepid_training.mock.suite import write_suite
 from tepid_training.suites.suite import load_suite

@@ -99,6 +99,21 @@ async def health():
     return {"status": "ok"}
 
 
+def edges_of(points, radius):
+    """The index and the features of one halo's edges."""
+    pairs, loops = (
+        cKDTree(points).query_pairs(radius, output_type="ndarray"),
+        np.arange(len(points)),
+    )
+    i, j = np.concatenate([pairs, pairs[:, ::-1], np.tile(loops[:, None], 2)]).T
+    gap, outward = points[i] - points[j], points - points.mean(0)
+    length = np.linalg.norm(gap, axis=1)
+    outward /= np.linalg.norm(outward, axis=1, keepdims=True)
+    along = (outward[i] * gap).sum(1) / np.maximum(length, 1e-6)
+    edges = np.column_stack([length / radius, (outward[i] * outward[j]).sum(1), along])
+    return torch.from_numpy(np.stack([i, j])), torch.tensor(edges).float()
+
+
 class HaloModel(nn.Module):
     def __init__(self):
         super().__init__()
@@ -127,15 +142,7 @@ def halo_table(path, model, batched):
     graphs = []
     for start, size in zip(first[count > 4], count[count > 4], strict=True):
         points = (position[start : start + size] - position[start] + side / 2) % side
-        pairs = cKDTree(points).query_pairs(50, output_type="ndarray")
-        i, j = np.concatenate([pairs, pairs[:, ::-1], np.tile(np.arange(size)[:, None], 2)]).T
-        gap, outward = points[i] - points[j], points - points.mean(0)
-        length = np.linalg.norm(gap, axis=1)
-        outward /= np.linalg.norm(outward, axis=1, keepdims=True)
-        along = (outward[i] * gap).sum(1) / np.maximum(length, 1e-6)
-        edges = np.column_stack([length / 50, (outward[i] * outward[j]).sum(1), along])
-        index = torch.from_numpy(np.stack([i, j]))
-        graphs.append(Data(nodes[start : start + size], index, torch.tensor(edges).float()))
+        graphs.append(Data(nodes[start : start + size], *edges_of(points, 50)))
     if batched:
         return model(Batch.from_data_list(graphs), box)
     return np.concatenate([model(graph, box) for graph in graphs])

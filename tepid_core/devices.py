@@ -32,6 +32,21 @@ def threads_for(rows: int) -> Iterator[None]:
         torch.set_num_threads(usual)
 
 
+def block_rows(device: torch.device) -> int:
+    """On a CPU a block's activations should stay in the cache; a GPU wants far more at once."""
+    return 2048 if device.type == "cpu" else 131072
+
+
+def half_precision(device: torch.device) -> torch.autocast:
+    """For training: products in bfloat16 on a CPU that has it, which are four times as fast."""
+    return torch.autocast("cpu", enabled=device.type == "cpu" and _has_bfloat16())
+
+
+@cache
+def _has_bfloat16() -> bool:
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
+
 @cache
 def pick_device(setting: str) -> torch.device:
     """The device for TEPID_DEVICE. `auto` is the first GPU if that works, and else the CPU.

@@ -20,6 +20,7 @@ _FIRST_MODEL = {
     **{"marginalise": True, "summaries": "moments", "count": True, "link_radius": 100},
     **{"latent": 64, "flow_layers": 1, "flow_bins": 8, "ensemble": 8},
 }
+_LATER_TRAINING = {"optimiser", "draws_per_simulation"}
 
 
 def digest(recipe: Recipe, suite: Suite, *more: object) -> str:
@@ -35,9 +36,10 @@ def digest(recipe: Recipe, suite: Suite, *more: object) -> str:
 
 def first_release_digests(recipe: Recipe, suite: Suite, *more: object) -> Iterator[str]:
     """What `digest` may have been when it covered every setting, some of which are gone."""
-    if recipe.tolerant:
+    if recipe.tolerant or _LATER_TRAINING & settings_of(recipe).get("training", {}).keys():
         return
-    dump = recipe.model_dump(exclude={"augmentation": True, "model": {"own_properties"}})
+    later: Any = {"augmentation": True, "model": {"own_properties"}, "training": _LATER_TRAINING}
+    dump = recipe.model_dump(exclude=later)
     for key in ("particles_per_side", "dm_particle_mass"):
         del dump["data"][key]
     model = dump["model"] = _FIRST_MODEL | dump["model"]

@@ -27,6 +27,9 @@ class Features:
     def concatenate(cls, parts: Sequence["Features"]) -> "Features":
         return cls(parts[0].names, np.concatenate([part.values for part in parts]))
 
+    def __getitem__(self, name: str) -> Array:
+        return self.values[:, self.names.index(name)]
+
     def take(self, rows: Array | slice) -> "Features":
         return Features(self.names, self.values[rows])
 

@@ -74,7 +74,7 @@ def log_counts(profile: Features) -> Array:
     """A subsample, whose count is not stated, is taken for a large set."""
     if "count" not in profile.names:
         return np.zeros(len(profile.values))
-    return np.nan_to_num(profile.values[:, profile.names.index("count")].astype(np.float64), nan=9)
+    return np.nan_to_num(profile["count"].astype(np.float64), nan=9)
 
 
 def p_values(null: Array, scores: Array) -> Array:

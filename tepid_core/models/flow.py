@@ -182,12 +182,21 @@ def embed(embedding: SubhaloEmbedding | None, examples: Examples, whole: bool) -
     nodes, sizes = to_tensors(embedding.scale.mean, examples.graphs.nodes, examples.graphs.sizes)
     pooled = embedding.summarise(nodes, sizes, parameters_only=not whole)
     names = [f"{EMBEDDED}{i}" for i in range(pooled.shape[1])]
-    if whole and embedding.scale.errors:
-        pooled = torch.cat([pooled, embedding.apparent_mistakes(pooled)], 1)
-        names += [f"{APPARENT}offsets", f"{APPARENT}scatter"]
-    added = Features(names, pooled.cpu().numpy())
-    graphs = None if whole else examples.graphs
-    return replace(examples, features=examples.features.beside(added), graphs=graphs)
+    features = examples.features.beside(Features(names, pooled.cpu().numpy()))
+    if not whole:
+        return replace(examples, features=features)
+    return replace(examples, features=with_apparent_mistakes(embedding, features), graphs=None)
+
+
+def with_apparent_mistakes(embedding: SubhaloEmbedding | None, features: Features) -> Features:
+    """End the features of whole sets in the size of their votes on offsets and on scatter."""
+    if not (embedding and embedding.scale.errors):
+        return features
+    start = features.names.index(f"{EMBEDDED}0")
+    end = start + sum(embedding.widths)
+    sizes = embedding.apparent_mistakes(torch.from_numpy(features.values[:, start:end])).numpy()
+    apparent = Features([f"{APPARENT}offsets", f"{APPARENT}scatter"], sizes)
+    return Features(features.names[:end], features.values[:, :end]).beside(apparent)
 
 
 def with_suspicions(card: Card, detector: Detector | None, sets: Examples) -> Examples:

@@ -11,9 +11,10 @@ from tepid_core.catalog.schema import Property
 from tepid_core.contract.errors import InputError
 from tepid_core.contract.limits import Limits
 from tepid_core.contract.result import Answer, Manifold, Result
+from tepid_core.devices import block_rows
 from tepid_core.features.summaries import transformed
 from tepid_core.models.card import Card
-from tepid_core.models.model import Model, Weights, block_rows, export, prefixed, restore
+from tepid_core.models.model import Model, Weights, export, prefixed, restore
 from tepid_core.models.recipe import AutoencoderSettings
 from tepid_core.models.request import Request
 from tepid_core.networks.autoencoder import Autoencoder

@@ -79,11 +79,6 @@ class Model(ABC):
         return count(selection, request.catalog, cut, used)
 
 
-def block_rows(device: torch.device) -> int:
-    """On a CPU a block's activations should stay in the cache; a GPU wants far more at once."""
-    return 2048 if device.type == "cpu" else 131072
-
-
 def restore(network: Network, weights: Weights, device: torch.device) -> Network:
     """Load the weights that `export` gave into a new network, for inference on `device`."""
     network.load_state_dict({k: torch.tensor(v) for k, v in section("network.", weights).items()})

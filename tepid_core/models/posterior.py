@@ -15,12 +15,13 @@ from tepid_core.contract.errors import InputError
 from tepid_core.contract.limits import Limits
 from tepid_core.contract.options import MassPrior
 from tepid_core.contract.result import Answer, Result
+from tepid_core.devices import block_rows
 from tepid_core.features.context import Context
 from tepid_core.features.examples import Examples
 from tepid_core.features.featurizers import featurizer_for
 from tepid_core.models.card import Card
 from tepid_core.models.mistakes import Reason
-from tepid_core.models.model import Model, NothingSelectedError, block_rows
+from tepid_core.models.model import Model, NothingSelectedError
 from tepid_core.models.request import Request
 from tepid_core.posterior import combination, summaries
 from tepid_core.posterior.combination import TARGET

@@ -268,6 +268,7 @@ class Training(Section):
     draws_per_simulation: PositiveInt | None = Field(
         None, description="The halos or galaxies in an epoch. By default, as many as there are."
     )
+    optimiser: Literal["adamw", "soap"] = "adamw"
     learning_rate: PositiveFloat = 2e-3
     schedule: Literal["decay", "cyclic", "constant"] = Field(
         "decay",

@@ -58,7 +58,7 @@ class Detector(nn.Module):
         for index, mistake in enumerate(self.mistakes):
             for name in (f"{mistake.subject}.mean", mistake.subject or mistake.kind):
                 if name in features.names:
-                    found[:, index] = ~np.isnan(features.values[:, features.names.index(name)])
+                    found[:, index] = ~np.isnan(features[name])
         return found
 
     @torch.inference_mode()

@@ -1,13 +1,14 @@
 """A learned summary of any number of subhalos."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from tepid_core.devices import block_rows
 from tepid_core.models.recipe import Embedding
 from tepid_core.networks.layers import SubhaloScaler
-
-BLOCK = 2048
 
 
 class SubhaloEmbedding(nn.Module):
@@ -29,19 +30,31 @@ class SubhaloEmbedding(nn.Module):
         )
         self.last = nn.Linear(settings.hidden, sum(self.widths))
 
-    def forward(self, nodes: Tensor) -> Tensor:
-        hidden = silu(self.first(self.scale(nodes)))
+    def forward(self, scaled: Tensor) -> Tensor:
+        """Of nodes that have been through `scale`."""
+        rows = len(scaled)
+        if torch.is_autocast_enabled("cpu"):
+            # A product in half precision is compiled, and kept, for each new shape.
+            scaled = nn.functional.pad(scaled, (0, 0, 0, -rows % 128))
+        hidden = silu(self.first(scaled))
         for block in self.blocks:
             hidden = hidden + silu(block(hidden))
-        return self.last(hidden)
+        return self.last(hidden)[:rows].float()
 
-    def pool(self, outputs: Tensor, sizes: Tensor) -> Tensor:
-        """For each set: the mean estimate, mean log width, weighted vote and log mean weight."""
-        estimate, log_width, vote, log_weight = outputs.split(self.widths, -1)
-        weight = log_weight.clamp(-20, 20).exp()
-        terms = torch.cat([estimate, log_width, weight * vote, weight], -1)
-        means = torch.segment_reduce(terms, "mean", lengths=sizes, unsafe=True)
-        estimate, log_width, vote, weight = means.split(self.widths, -1)
+    def pool(self, outputs: Iterable[Tensor], sizes: Tensor) -> Tensor:
+        """For each set: the mean estimate, mean log width, weighted vote and log mean weight.
+
+        `outputs` come in blocks of rows, each of which is summed while it is in the cache.
+        """
+        owner = torch.arange(len(sizes), device=sizes.device).repeat_interleave(sizes)
+        sums, start = self.last.bias.new_zeros(len(sizes), sum(self.widths)), 0
+        for block in outputs:
+            own, vote, log_weight = block.split([2 * self.widths[0], *self.widths[2:]], -1)
+            weight, rows = log_weight.clamp(-20, 20).exp(), owner[start : start + len(block)]
+            terms = torch.cat([own, weight * vote, weight], -1)
+            sums.scatter_add_(0, rows[:, None].expand_as(terms), terms)
+            start += len(block)
+        estimate, log_width, vote, weight = (sums / sizes[:, None]).split(self.widths, -1)
         return torch.cat([estimate, log_width, vote / weight, weight.log()], -1)
 
     def apparent_mistakes(self, pooled: Tensor) -> Tensor:
@@ -50,6 +63,6 @@ class SubhaloEmbedding(nn.Module):
         return (votes.unflatten(1, (2, -1)).square().mean(-1) + 1e-3).log() / 2
 
     def summarise(self, nodes: Tensor, sizes: Tensor, parameters_only: bool) -> Tensor:
-        outputs = torch.cat([self(block) for block in nodes.split(BLOCK)])
+        outputs = (self(self.scale(block)) for block in nodes.split(2 * block_rows(nodes.device)))
         parts = self.pool(outputs, sizes).split(self.widths, -1)
         return torch.cat([p[:, : self.widths[0]] for p in parts] if parameters_only else parts, -1)

@@ -67,6 +67,7 @@ class SubhaloScaler(Scaler):
         self.outputs = len(scaling) + (2 * errors + 1 if errors else 0)
         self.register_buffer("whitening", torch.eye(len(scaling)))
 
+    @torch.autocast("cpu", enabled=False)  # Rounding would swamp the thin directions.
     def forward(self, nodes: Tensor) -> Tensor:
         values, stated = nodes[:, : len(self.mean)], nodes[:, len(self.mean) :]
         x = super().forward(values)
@@ -98,14 +99,26 @@ def solve_noisy(covariance: Tensor, noise: Tensor, x: Tensor) -> Tensor:
 
     The noise is rounded to a power of two, so that most rows share their matrix.
     """
+    if (noise == noise[0]).all():
+        noise = noise[:1]
     exponents = noise.clamp(min=2.0**-30).log2().round()
     if (exponents == exponents[0]).all():
         return x @ (covariance + exponents[0].exp2().diag()).inverse()
     mixer = torch.arange(2, 2 + x.shape[1], device=x.device, dtype=torch.float64).sin()
-    keys, pattern = (exponents.double() * mixer).sum(1).unique(return_inverse=True)
+    keys, pattern, counts = (exponents.double() @ mixer).unique(True, True, True)
     distinct = exponents.new_empty(len(keys), x.shape[1]).index_copy_(0, pattern, exponents)
-    inverses = (covariance + distinct.exp2().diag_embed()).inverse()
-    return x[:, None].bmm(inverses[pattern])[:, 0]
+    matrices, solved = covariance + distinct.exp2().diag_embed(), torch.empty_like(x)
+    # Solving for one row takes a third of the time of an inverse.
+    shared = counts > 2
+    own, others = (rows.nonzero()[:, 0] for rows in (~shared[pattern], shared[pattern]))
+    solved[own] = torch.linalg.solve(matrices[pattern[own]], x[own, :, None])[..., 0]
+    inverses, which = matrices[shared].inverse(), (shared.cumsum(0) - 1)[pattern[others]]
+    # Each result is a weighted sum of its inverse's rows, which this takes without copying them.
+    table_rows = which[:, None] * x.shape[1] + torch.arange(x.shape[1], device=x.device)
+    solved[others] = nn.functional.embedding_bag(
+        table_rows, inverses.flatten(0, 1), mode="sum", per_sample_weights=x[others]
+    )
+    return solved
 
 
 def to_tensors(like: Tensor, *arrays: object) -> Sequence[Tensor]:

@@ -22,7 +22,7 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def tepid(home, monkeypatch, capsys):
+def tepid(home, monkeypatch, capfd):
     """Run the command in this process, check its exit status, and give all that it printed."""
 
     def run(*words, status=0, **settings):
@@ -30,7 +30,7 @@ def tepid(home, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["tepid", *map(str, words), *changes])
         with pytest.raises(SystemExit) as stopped:
             main()
-        printed = "".join(capsys.readouterr())
+        printed = "".join(capfd.readouterr())
         assert stopped.value.code == status, printed
         return printed
 

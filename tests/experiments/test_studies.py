@@ -51,7 +51,16 @@ def test_one_command_runs_all_that_apply_and_fits_nothing_twice(tepid, mocks, tm
 
 
 def test_the_papers_networks_can_be_tuned(tepid, mocks, tmp_path):
-    command = "study", "importance", "--suite", mocks / "lh", "--trials=2", "--out", tmp_path
+    command = (
+        "study",
+        "importance",
+        "--suite",
+        mocks / "lh",
+        "--trials=2",
+        "--literal",
+        "--out",
+        tmp_path,
+    )
     printed = tepid(*command, **SMALL, model__properties='["Mt"]')
     assert "Trial 1" in printed and "min_learning_rate" in printed
     assert [row["target"] for row in table(tmp_path / "importance.csv")] == ["omega_m"]
@@ -110,8 +119,9 @@ def test_only_whole_unmarked_boxes_count_as_dreams(mocks):
 def test_the_papers_values_stand_only_beside_the_same_case(home, mocks, monkeypatch):
     suite = load_suite(mocks / "wdm")
     changes = {"training.epochs": 1, "model.properties": ["Mg"]}
-    bench = StudyContext({"lh": suite}, Settings(), changes, quick=True)
-    rows = wdm.score_table(wdm.moment_runs(bench), dreams.PAPER_R2)
+    bench = StudyContext({"lh": suite}, Settings(), changes, "quick")
+    runs = bench.conduct({"": lambda study: study.grid(wdm.moment_recipes(study))})[""]
+    rows = wdm.score_table(runs, dreams.PAPER_R2)
     assert [row["paper's R2"] for row in rows] == [0.94, "", 0.86, ""]
     monkeypatch.setattr(dreams, "is_dreams", lambda _: True)
     zeros = np.mean([np.sum(catalog["Mg"] == 0) for catalog in suite])

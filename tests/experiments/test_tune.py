@@ -14,10 +14,10 @@ import tepid_training.tune
 from tepid_core.contract.errors import InputError
 from tepid_core.contract.settings import Settings
 from tepid_store import ModelStore
+from tepid_training.fit.fitter import Fitted
 from tepid_training.recipe_files import load_recipe, revise
 from tepid_training.study_names import first_release_digests
 from tepid_training.suites.splits import recipe_suite, split
-from tepid_training.train import Fitted
 from tepid_training.tune import Search, search_space
 from tepid_worker.database import Database
 from tests.science.making import MemorySuite, recipe_of
@@ -101,7 +101,7 @@ def test_other_settings_or_data_start_another_study(recipe, mocks, tmp_path):
 
 def test_a_study_that_the_first_release_stored_is_resumed(recipe, monkeypatch):
     assert "d22374aa7e82f321" in first_release_digests(recipe_of(), MemorySuite([], {}))
-    monkeypatch.setattr(tepid_training.tune, "fit", bowl)
+    monkeypatch.setattr(tepid_training.tune, "prepare", lambda *_: bowl)
     with monkeypatch.context() as then:
         then.setattr(tepid_training.tune, "digest", lambda *a: next(first_release_digests(*a)))
         (old := search(recipe)).run(3)
@@ -119,17 +119,17 @@ def test_the_test_split_has_no_say(recipe):
     assert [t.value for t in first.study.trials] == [t.value for t in second.study.trials]
 
 
-def bowl(recipe, splits, device, on_epoch):
+def bowl(changes, on_epoch):
     """In place of a fit: the loss is least with 128 units, and the widest networks diverge."""
-    if recipe.model.hidden > 200:
+    if changes["model.hidden"] > 200:
         raise InputError("diverged", "")
     for epoch in range(3):
-        on_epoch(epoch, loss := abs(recipe.model.hidden - 128))
-    return Fitted(None, loss)
+        on_epoch(epoch, loss := abs(changes["model.hidden"] - 128))
+    return Fitted(loss, None)
 
 
 def test_poor_and_diverging_trials_are_pruned(recipe, monkeypatch):
-    monkeypatch.setattr(tepid_training.tune, "fit", bowl)
+    monkeypatch.setattr(tepid_training.tune, "prepare", lambda *_: bowl)
     (study := search(recipe)).run(12)
     pruned = study.study.get_trials(states=[TrialState.PRUNED])
     assert any(trial.intermediate_values for trial in pruned)
@@ -139,7 +139,7 @@ def test_poor_and_diverging_trials_are_pruned(recipe, monkeypatch):
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_machines_share_a_study_in_the_labs_database(request, database, recipe, home, monkeypatch):
-    monkeypatch.setattr(tepid_training.tune, "fit", bowl)
+    monkeypatch.setattr(tepid_training.tune, "prepare", lambda *_: bowl)
     lab = Settings(database_url=f"sqlite:///{home}/lab.sqlite")
     if database == "postgresql":
         lab = request.getfixturevalue("backends").settings()
@@ -156,7 +156,7 @@ def test_machines_share_a_study_in_the_labs_database(request, database, recipe, 
 
     with ThreadPoolExecutor() as pool:
         (name, trials), (other, more) = pool.map(work, "ab")
-    assert name == other and 6 <= trials <= 7 and 6 <= more <= 7
+    assert name == other and trials == more == 6
     jobs.migrate()
     jobs.engine.dispose()
     assert not {"a", "b"} & set(os.listdir(home))

@@ -7,11 +7,12 @@ from pydantic import BaseModel, Field
 from scipy.stats import norm
 
 from tepid_core.catalog.schema import Array
+from tepid_core.devices import block_rows
 from tepid_core.models.card import Card, Score
 from tepid_core.models.manifold import ManifoldModel
 from tepid_core.models.model import Model
 from tepid_core.models.posterior import PosteriorModel
-from tepid_core.posterior.summaries import QUOTED, quantiles_and_samples
+from tepid_core.posterior.summaries import MARGINAL_POINTS, QUOTED, quantiles_and_samples
 from tepid_training.evaluation import scores
 from tepid_training.fit.autoencoder import galaxies, squared_errors
 from tepid_training.fit.dataset import Dataset, make_dataset
@@ -106,7 +107,9 @@ def predict(model: PosteriorModel, data: Dataset, known: tuple[str, ...]) -> dic
     inside = truth.clip(low, high)
     generator = np.random.default_rng(0)
     pieces = []
-    for rows in data.examples.blocks(np.arange(len(data)), 8192, 16 * len(targets) ** 2):
+    # Later targets are integrated over many points, whose values should stay in the cache.
+    cost = MARGINAL_POINTS if targets[1:] else 16
+    for rows in data.examples.blocks(np.arange(len(data)), 2 * block_rows(model.device), cost):
         posteriors = model.condition(
             data.examples.take(rows), dict(zip(known, given[rows].T, strict=True))
         )

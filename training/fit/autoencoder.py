@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from tepid_core.catalog.schema import Array
+from tepid_core.devices import block_rows
 from tepid_core.features.examples import Features
 from tepid_core.models.card import Card
 from tepid_core.models.manifold import REFERENCE_PERCENTILES, ManifoldModel
-from tepid_core.models.model import block_rows
 from tepid_core.models.recipe import AutoencoderSettings, Recipe
 from tepid_core.networks.autoencoder import Autoencoder
 from tepid_training.fit.dataset import (

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tepid_core.catalog.schema import Array
+from tepid_core.devices import half_precision
 from tepid_core.models.card import Card
 from tepid_core.models.mistakes import WITH_H
 from tepid_core.models.recipe import Training
@@ -87,21 +88,18 @@ def fit_embedding(
         sizes = np.zeros((len(chosen), 0))
         if mistakes:
             sizes = views.departures.sizes(mistakes, viewer.featurizer.schema) / MISTAKE_UNIT
-        for rows in np.array_split(np.arange(len(sets)), min(batches, len(sets))):
-            part = sets.take(rows)
-            assert part.graphs
-            arrays = table[chosen], stated[:, given], sizes, views.departures.tolerated[:, None]
-            yield Sets(
-                *to_tensors(
-                    embedding.scale.mean,
-                    part.graphs.nodes,
-                    part.graphs.sizes,
-                    part.conditions.values,
-                ),
-                *to_tensors(
-                    embedding.scale.mean, *(a[part.sets].astype(np.float32) for a in arrays)
-                ),
-            )
+        assert sets.graphs
+        arrays = table[chosen], stated[:, given], sizes, views.departures.tolerated[:, None]
+        nodes, members, *of_sets = to_tensors(
+            embedding.scale.mean,
+            sets.graphs.nodes,
+            sets.graphs.sizes,
+            sets.conditions.values,
+            *(a[sets.sets].astype(np.float32) for a in arrays),
+        )
+        parts = [t.tensor_split(min(batches, len(sets))) for t in (members, *of_sets)]
+        scaled = embedding.scale(nodes).split([int(part.sum()) for part in parts[0]])
+        yield from map(Sets, scaled, *parts)
 
     checks = list(draw(held_out, 40))
     conditions = checks[0].conditions.shape[1] + len(given)
@@ -112,12 +110,13 @@ def fit_embedding(
     def loss(batch: Sets, network: nn.ModuleList = network) -> Tensor:
         embedding, readout = network
         assert isinstance(embedding, SubhaloEmbedding)
-        outputs = embedding(batch.nodes)
+        with half_precision(batch.nodes.device):
+            outputs = embedding(batch.nodes)
         estimate, log_width, _, _ = outputs.split(embedding.widths, -1)
         of_rows = torch.cat([batch.labels, batch.tolerated], 1).repeat_interleave(batch.sizes, 0)
         alone = _gaussian_loss(estimate, log_width, of_rows[:, :-1]) * of_rows[:, -1:]
 
-        pooled = embedding.pool(outputs, batch.sizes)
+        pooled = embedding.pool([outputs], batch.sizes)
         votes, on_mistakes = pooled.split(embedding.widths, -1)[2].tensor_split([len(labels)], -1)
         x = torch.cat([pooled, batch.stated.nan_to_num()], -1)
         flags = torch.cat([batch.conditions, batch.stated.isfinite().float()], -1)
@@ -139,6 +138,7 @@ def fit_embedding(
         Training(
             epochs=epochs,
             patience=epochs,
+            optimiser="soap",
             learning_rate=settings.learning_rate,
             weight_decay=settings.weight_decay,
         ),
@@ -148,6 +148,9 @@ def fit_embedding(
         lambda judged: float(np.mean([loss(batch, judged).item() for batch in checks])),
         "Embedding",
     )
+    # Rounded for good, so that views in half precision and requests in full agree on average.
+    for weights in embedding.requires_grad_(False).parameters():
+        weights.copy_(weights.bfloat16())
 
 
 def _gaussian_loss(mean: Tensor, log_width: Tensor, truth: Tensor) -> Tensor:

@@ -57,6 +57,7 @@ class FlowFitter:
         self.held_out = folds(splits, recipe.flow.ensemble, bool(recipe.flow.embedding))
         counts = self._fit_to_subhalos(splits, served or recipe.tolerant)
 
+        perturbed = PerturbedSuite(self.card, suite, counts, self.embedding, device)
         if recipe.tolerant:
             clean = make_dataset(self.card, suite, None, _no_nodes, SAMPLE_ROWS // len(suite) + 1)
         else:
@@ -66,7 +67,7 @@ class FlowFitter:
         self.card = self.card.with_fitted(scaling={"profile": clean.examples.profile.names})
         self.epoch_size = int(counts.sum()) if card.per == "galaxy" else len(clean)
 
-        self.detector, perturbed = None, PerturbedSuite(self.card, suite, counts, self.embedding)
+        self.detector = None
         if self.card.layout.mistakes:
             sets = perturbed.whole_sets()
             self.detector = fit_detector(self.card, sets, self.held_out[0], device)
@@ -104,7 +105,6 @@ class FlowFitter:
         if self.embedding:
             self.embedding.to(self.device).scale.fit_whitening(self.nodes.to(self.device))
             fit_embedding(self.card, self.embedding, viewer, labels, held_out[0])
-            self.embedding.requires_grad_(False)
         return viewer.counts
 
     def __call__(self, changes: Mapping[str, Any], on_epoch: OnEpoch | None) -> Fitted:

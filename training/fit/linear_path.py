@@ -16,8 +16,8 @@ from tepid_training.fit.optimise import optimise
 from tepid_training.fit.ridge import fit_ridge
 
 Network = TypeVar("Network", bound=nn.Module)
-BATCH, PASSES, MOST_STEPS = 512, 150, 6000
-SETTINGS = Training(epochs=10, patience=4, learning_rate=3e-3)
+BATCH, PASSES, FEWEST_STEPS, MOST_STEPS = 512, 30, 300, 3000
+SETTINGS = Training(epochs=10, patience=4, optimiser="soap", learning_rate=2e-2)
 
 
 def start_from_ridge(
@@ -45,7 +45,8 @@ def fit_gates(
 ) -> None:
     """Train the rest of the linear paths in `network`. `loss` takes rows, drawn by `weights`."""
     device = next(network.parameters()).device
-    steps = 1 + min(MOST_STEPS, PASSES * int(np.count_nonzero(weights)) // BATCH) // SETTINGS.epochs
+    total = np.clip(PASSES * np.count_nonzero(weights) // BATCH, FEWEST_STEPS, MOST_STEPS)
+    steps = int(total) // SETTINGS.epochs
 
     def epoch() -> Tensor:
         return torch.from_numpy(batches(weights, steps, BATCH, generator)).to(device)

@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tepid_core.contract.errors import InputError
 from tepid_core.models.recipe import Training
+from tepid_training.fit.soap import Soap
 from tepid_training.progress import progress
 
 Batch = TypeVar("Batch")
@@ -33,27 +35,26 @@ def optimise(
     on_epoch: OnEpoch | None = None,
 ) -> float:
     """Leave `network` at its best validation loss, which may be the one before any step."""
-    parameters = [p for p in network.parameters() if p.numel() and p.requires_grad]
-    optimiser = torch.optim.AdamW(
-        parameters, settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    parameters: list[Tensor] = [p for p in network.parameters() if p.numel() and p.requires_grad]
+    kind = Soap if settings.optimiser == "soap" else partial(torch.optim.AdamW, fused=True)
+    optimiser = kind(parameters, settings.learning_rate, weight_decay=settings.weight_decay)
     total = settings.epochs * steps_per_epoch
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda s: _rate(s, total, settings))
-    average = (
-        AveragedModel(network, multi_avg_fn=_average) if settings.schedule == "decay" else None
-    )
-    judged: Network = average.module if average else network  # type: ignore[assignment]
+    judged = copy.deepcopy(network) if settings.schedule == "decay" else network
+    averages = [p for p in judged.parameters() if p.numel() and p.requires_grad]
     best, best_state, progressed = math.inf, None, 0
     with progress(description, lambda: schedule.last_epoch / total):
         for epoch in range(settings.epochs + 1):
             for batch in batches() if epoch else ():
-                optimiser.zero_grad()
+                for weight in parameters:
+                    weight.grad = None
                 loss(batch).backward()
                 nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
                 optimiser.step()
                 schedule.step()
-                if average:
-                    average.update_parameters(network)
+                if judged is not network:
+                    before = schedule.last_epoch - 1
+                    get_ema_multi_avg_fn(before / (before + AVERAGING))(averages, parameters, None)
             with torch.no_grad():
                 score = validate(judged)
             if not math.isfinite(score):
@@ -70,10 +71,6 @@ def optimise(
         raise InputError("diverged", "The loss is not finite. Lower training.learning_rate.")
     network.load_state_dict(best_state)
     return best
-
-
-def _average(averages: Any, current: Any, count: Tensor | int) -> None:
-    get_ema_multi_avg_fn(int(count) / (int(count) + AVERAGING))(averages, current, count)
 
 
 def _rate(step: int, total: int, settings: Training) -> float:

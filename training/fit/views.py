@@ -18,8 +18,6 @@ from tepid_training.suites.suite import Suite
 
 SUBSAMPLE_SHARE = 0.35
 LARGEST_SUBSAMPLE = 4096
-FEWEST_ROWS = 300
-"""A view of a whole box may read only a sample of its rows, but at least this many."""
 MARGIN = 3
 """Subhalos down to the stellar-mass cut over this are kept, since errors can lift them past it."""
 
@@ -88,14 +86,23 @@ class Viewer:
         # Most samples of a catalog are large, and jobs of halos or galaxies have any size.
         power = 0.7 if self.recipe.per == "catalog" else 1
         drawn = LARGEST_SUBSAMPLE ** (random(views) ** power)
-        most = FEWEST_ROWS * np.maximum(4 * count / FEWEST_ROWS, 1) ** random(views)
-        wanted = np.where(subsample, drawn, np.minimum(count, most))
+        wanted = np.where(subsample, drawn, count)
         if rows:
             wanted[:] = rows
         taken = np.round(wanted).clip(1, self.sizes[simulation]).astype(np.int64)
+        if not rows:
+            taken[~subsample] = self.sizes[simulation[~subsample]]
         index = self._sample(simulation, taken, biased=self.recipe.per != "catalog")
         count[subsample] = np.nan
         return self._view(index, taken, departures, wanted, count)
+
+    def unperturbed(self) -> tuple[Catalog, Context]:
+        """What it holds of each simulation, as a set that stands for the whole box."""
+        view, none = np.repeat(np.arange(len(self.sizes)), self.sizes), np.zeros(len(self.sizes))
+        sets = replace(self.pool, columns={**self.pool.columns, SET: view})
+        sets = sets.take(self.recipe.selection.passes(sets, 0))
+        count = self.counts * np.bincount(sets[SET], minlength=len(none)) / self.sizes
+        return sets, Context(count, count, none, none)
 
     def examples(self, simulation: Array, mistakes: Sequence[Mistake], each: int) -> Views:
         """A fair sample of about `each` halos or galaxies from each of `simulation`."""
@@ -177,16 +184,21 @@ class Viewer:
         view = np.repeat(np.arange(views), taken)
         clean = self.pool.take(index)
         columns = {**clean.columns, SET: view}
-        spread = np.exp(departures.error_spread[view] * generator.normal(size=len(view)))
+
+        def of_rows(values: Array) -> Array:
+            return np.repeat(values.astype(np.float32), taken)
+
+        noisy = np.flatnonzero((departures.errors + departures.scatter).any(1)[view])
+        normal = np.zeros(len(view), np.float32)
+        normal[noisy] = generator.standard_normal(len(noisy), np.float32)
+        spread = np.exp(of_rows(departures.error_spread) * normal)
         perturbed = self.featurizer.schema if self.recipe.tolerant else {}
         for i, (name, p) in enumerate(perturbed.items()):
-            errors = (departures.errors[view, i] * spread).clip(
-                max=self.recipe.augmentation.max_error
-            )
-            noise = generator.standard_normal(len(view), np.float32)
-            noise = noise * np.hypot(errors, departures.scatter[view, i])
-            columns[name] = p.shifted(clean[name], departures.offsets[view, i] + noise)
-            columns[name + ERROR] = errors.astype(np.float32)
+            errors = of_rows(departures.errors[:, i]) * spread
+            errors = columns[name + ERROR] = errors.clip(max=self.recipe.augmentation.max_error)
+            normal[noisy] = generator.standard_normal(len(noisy), np.float32)
+            noise = normal * np.sqrt(errors**2 + of_rows(departures.scatter[:, i] ** 2))
+            columns[name] = p.shifted(clean[name], of_rows(departures.offsets[:, i]) + noise)
         catalog = replace(clean, columns=columns)
 
         cuts = random_cuts(selection, generator.random(views))
@@ -198,14 +210,18 @@ class Viewer:
             halo = np.unique(clean["halo_id"], return_inverse=True)[1]
             columns["halo_id"] = halo + len(halo) * (view if slots is None else slots)
             catalog = selection.apply(catalog, keep, orphans=False, whole_halos=True)
-        else:
+        elif not keep.all():
             catalog = catalog.take(keep)
 
         view = catalog[SET]
+        gappy = departures.blank_share.any(1) | departures.zeros_blank.any(1)
+        some = np.flatnonzero((gappy | ~departures.present.all(1))[view])
         for i, name in enumerate(perturbed):
-            blank = generator.random(len(view), np.float32) < departures.blank_share[view, i]
-            blank |= departures.zeros_blank[view, i] & (catalog[name] == 0)
-            catalog[name][blank | ~departures.present[view, i]] = np.nan
+            share = np.where(departures.present[:, i], departures.blank_share[:, i], 1)
+            blank = generator.random(len(some), np.float32) < share[view[some]]
+            if departures.zeros_blank[:, i].any():
+                blank |= departures.zeros_blank[view[some], i] & (catalog[name][some] == 0)
+            catalog[name][some[blank]] = np.nan
         kept = np.bincount(view, minlength=views) / taken
         context = Context(np.maximum(rows * kept, 1), count * kept, departures.tolerance, cuts)
         return Views(catalog, context, departures)

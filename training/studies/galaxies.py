@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tepid_core.catalog.catalog import Array, Catalog
+from tepid_core.devices import block_rows
 from tepid_core.models.families import load_model
 from tepid_core.models.manifold import ManifoldModel
-from tepid_core.models.model import block_rows
 from tepid_store import ModelStore
 from tepid_training.fit.autoencoder import galaxies
 from tepid_training.fit.dataset import make_dataset
