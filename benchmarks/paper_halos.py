@@ -76,7 +76,7 @@ class Model(nn.Module):
         context = self.readout(torch.cat([pooled(x, batch.batch, len(u)), u], 1))
         base = dist.Normal(torch.zeros(1), torch.ones(1))
         flow = dist.ConditionalTransformedDistribution(base, list(self.splines))
-        return self.scaling["y"][1].log() - flow.condition(context).log_prob(y[:, None])
+        return self.scaling["y"][1].log() - flow.condition(context).log_prob(y[:, None])[:, 0]
 
 
 def history(recipe, splits):

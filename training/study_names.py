@@ -20,7 +20,7 @@ _FIRST_MODEL = {
     **{"marginalise": True, "summaries": "moments", "count": True, "link_radius": 100},
     **{"latent": 64, "flow_layers": 1, "flow_bins": 8, "ensemble": 8},
 }
-_LATER_TRAINING = {"optimiser", "draws_per_simulation"}
+_LATER_TRAINING = {"optimiser", "max_epoch_size"}
 
 
 def digest(recipe: Recipe, suite: Suite, *more: object) -> str:

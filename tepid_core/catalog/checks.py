@@ -63,8 +63,9 @@ def gap_above_cut(masses: Array, cut: float) -> float:
 def repeated_rows(catalog: Catalog, names: Sequence[str]) -> int:
     """How many rows repeat an earlier one, or 0 if chance or rounding could explain them."""
     columns = [catalog[name] for name in names if name in catalog]
-    repeats = _repeats(columns)
-    if repeats <= 0.02 * len(catalog):
+    # Rows that differ in two columns need no look at the rest.
+    few = 0.02 * len(catalog)
+    if _repeats(columns[-2:]) <= few or (repeats := _repeats(columns)) <= few:
         return 0
     generator = np.random.default_rng(0)
     by_chance = _repeats([generator.permutation(column) for column in columns])

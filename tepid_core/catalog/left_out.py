@@ -33,7 +33,9 @@ def halos_left_out(
     selection: Selection, catalog: Catalog, stellar_mass_cut: float, answered: Array
 ) -> dict[str, int]:
     """The number of halos by reason. `answered` holds the `halo_id` of the others."""
-    centrals = catalog.take(catalog["is_central"])
+    centrals = catalog.only([*selection.columns, "halo_id", "whole_halo"]).take(
+        catalog["is_central"]
+    )
     rest = ~np.isin(centrals["halo_id"], answered)
     reasons = selection.halo_failures(centrals, whole_halos=True)
     for reason, fails in selection.failures(centrals, stellar_mass_cut).items():

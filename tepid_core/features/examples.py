@@ -30,6 +30,12 @@ class Features:
     def __getitem__(self, name: str) -> Array:
         return self.values[:, self.names.index(name)]
 
+    def select(self, names: Sequence[str]) -> Array:
+        """(rows, names), with zeros for a name that is not here."""
+        places = {name: index for index, name in enumerate(self.names)}
+        padded = np.hstack([self.values, np.zeros((len(self.values), 1), np.float32)])
+        return padded.take([places.get(name, -1) for name in names], axis=1)
+
     def take(self, rows: Array | slice) -> "Features":
         return Features(self.names, self.values[rows])
 

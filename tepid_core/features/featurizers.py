@@ -95,9 +95,9 @@ class Featurizer(ABC):
         # Bounded, so that a larger set than any in training is no extrapolation.
         more = {"few_rows": 4 * rows**-0.3, "subsample": np.isnan(count)}
         conditions = self._conditions(catalog, context, sets, sizes, more)
-        noise = self._noise(profile, conditions, rows, np.isnan(count))
         graphs = Graphs.unlinked(self.nodes(catalog, context), sizes) if self.embedded else None
         table = Features.of(profile, len(sets))
+        noise = self._noise(table, conditions, rows, np.isnan(count))
         return Examples(sets, sets, table, conditions, table, noise, graphs)
 
     def _stellar_mass_cut(self, context: Context, sets: Array) -> Statistics:
@@ -124,25 +124,27 @@ class Featurizer(ABC):
         return Features.of(columns | more, len(sizes))  # type: ignore[arg-type]
 
     def _noise(
-        self, profile: Statistics, conditions: Features, rows: Array, sampled: Array | bool = False
+        self, profile: Features, conditions: Features, rows: Array, sampled: Array | None = None
     ) -> Array:
         """Roughly what errors, offsets and sampling add to each statistic of the profile."""
         if not self.recipe.tolerant:
             return np.zeros((len(rows), 0), np.float32)
-        stated = dict(zip(conditions.names, np.square(conditions.values.T), strict=True))
-        offset = 2 * USUAL_TOLERANCE * stated["tolerance"]
-        noise = {}
-        for name in profile:
-            own, _, statistic = name.removeprefix("box.").rpartition(".")
-            error = USUAL_ERROR * stated.get(f"{own or name}.error", 0)
-            # An error moves galaxies across the cuts too, so it never quite averages away.
-            share = 1 if not own or statistic == "central" else 0.1 + 1 / rows
-            blank = stated.get(f"{own}.missing", 0) ** 0.5
-            not_zero = np.nan_to_num(np.cos(profile.get(f"{own}.zeros", 0)) ** 2, nan=1)
-            sampling = sampled / (rows * not_zero + 0.1)
-            # Cells that are blank for a reason, such as no gas, shift all of a column's statistics.
-            noise[name] = np.sqrt(offset**2 + share * error**2 + sampling + blank**2)
-        return Features.of(noise, len(rows)).values
+        owners, _, kinds = zip(
+            *(name.removeprefix("box.").rpartition(".") for name in profile.names), strict=True
+        )
+        rows = rows[:, None]
+        offset = 2 * USUAL_TOLERANCE * conditions.select(["tolerance"]) ** 2
+        errors = [f"{own or name}.error" for own, name in zip(owners, profile.names, strict=True)]
+        error = USUAL_ERROR * conditions.select(errors) ** 2
+        # An error moves galaxies across the cuts too, so it never quite averages away.
+        alone = [not own or kind == "central" for own, kind in zip(owners, kinds, strict=True)]
+        # Cells that are blank for a reason, such as no gas, shift all of a column's statistics.
+        blank = conditions.select([f"{own}.missing" for own in owners])
+        variance = offset**2 + np.where(alone, 1, 0.1 + 1 / rows) * error**2 + blank**2
+        if sampled is not None:
+            zeros = profile.select([f"{own}.zeros" for own in owners])
+            variance += sampled[:, None] / (rows * np.nan_to_num(np.cos(zeros) ** 2, nan=1) + 0.1)
+        return np.sqrt(variance, dtype=np.float32)
 
 
 class CatalogFeaturizer(Featurizer):
@@ -189,7 +191,7 @@ class HaloFeaturizer(Featurizer):
             statistics[f"{p.name}.central"] = transformed(centrals, p, self.floors)
         around = log_counts({f"box.{name}": values[sets] for name, values in box.items()})
         around |= self._stellar_mass_cut(context, sets)
-        profile = shares(statistics, sizes) | around
+        profile = Features.of(shares(statistics, sizes) | around, len(sizes))
         if self.settings.summaries == "none":
             statistics = {"count": statistics["count"]}
         conditions = self._conditions(catalog, context, sets, sizes, {})
@@ -206,7 +208,7 @@ class HaloFeaturizer(Featurizer):
             sets,
             Features.of(log_counts(statistics) | around, len(sizes)),
             conditions,
-            Features.of(profile, len(sizes)),
+            profile,
             self._noise(profile, conditions, sizes),
             graphs,
             details | {"subhalos": sizes},

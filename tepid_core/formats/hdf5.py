@@ -114,12 +114,12 @@ class Group:
         if self._handle is None or not h5a.exists(self._handle, name.encode()):
             return None
         attribute = h5a.open(self._handle, name.encode())
-        size = 0 if attribute.shape is None else math.prod(attribute.shape)
+        size = 0 if (shape := attribute.shape) is None else math.prod(shape)
         if not index < size <= (64 if index else 1):
             return None
         if attribute.get_type().get_class() not in _NUMBERS:
             return None
-        values = np.zeros(attribute.shape)
+        values = np.zeros(shape)
         attribute.read(values, h5t.NATIVE_DOUBLE)
         return values.item(index) if math.isfinite(values.item(index)) else None
 

@@ -58,10 +58,10 @@ def log_distances(examples: Examples, mean: Array, whitening: Array) -> Array:
     for start in range(0, len(values), BLOCK):
         rows = slice(start, start + BLOCK)
         deviations = values[rows] - mean
-        if not noise.shape[1]:
+        missing = np.isnan(deviations)
+        if not noise.shape[1] or not (noise[rows].any() or missing.any()):
             squares[rows] = np.square(deviations @ whitening).sum(1)
             continue
-        missing = np.isnan(deviations)
         deviations[missing] = 0
         variance = np.where(missing, MISSING, np.square(noise[rows], dtype=np.float64))
         arrays = np.linalg.inv(whitening @ whitening.T), variance, deviations

@@ -265,8 +265,8 @@ class Training(Section):
     patience: PositiveInt = 15
     min_improvement: NonNegativeFloat = Field(0, description="Relative, to reset the patience.")
     batch_size: PositiveInt = 64
-    draws_per_simulation: PositiveInt | None = Field(
-        None, description="The halos or galaxies in an epoch. By default, as many as there are."
+    max_epoch_size: PositiveInt | None = Field(
+        None, description="Draw only this many examples in an epoch, afresh for each."
     )
     optimiser: Literal["adamw", "soap"] = "adamw"
     learning_rate: PositiveFloat = 2e-3
@@ -284,8 +284,8 @@ class Training(Section):
         2, description="Autoencoder: random widths in each step. 'all' is the paper's plain loss."
     )
 
-    def epoch_size(self, examples: int, simulations: int) -> int:
-        return self.draws_per_simulation * simulations if self.draws_per_simulation else examples
+    def epoch_size(self, examples: int) -> int:
+        return min(examples, self.max_epoch_size or examples)
 
 
 class Recipe(Section):

@@ -54,12 +54,9 @@ class Detector(nn.Module):
     def applicable(self, examples: Examples) -> Array:
         """(rows, mistakes): a column, a count or a parameter that is not there cannot be wrong."""
         features = examples.features
-        found = np.ones((len(examples), len(self.mistakes)), bool)
-        for index, mistake in enumerate(self.mistakes):
-            for name in (f"{mistake.subject}.mean", mistake.subject or mistake.kind):
-                if name in features.names:
-                    found[:, index] = ~np.isnan(features[name])
-        return found
+        subjects = [mistake.subject or mistake.kind for mistake in self.mistakes]
+        names = [name if name in features.names else f"{name}.mean" for name in subjects]
+        return ~np.isnan(features.select(names))
 
     @torch.inference_mode()
     def scores(self, examples: Examples) -> tuple[Array, Array]:

@@ -74,6 +74,8 @@ class SubhaloScaler(Scaler):
         if not self.errors:
             return x @ self.whitening
         missing = values.isnan()
+        if not (stated.any() or missing.any()):
+            return nn.functional.pad(x @ self.whitening, (0, self.outputs - len(self.mean)))
         errors = nn.functional.pad(stated[:, :-1], (0, len(self.mean) - self.errors))
         root = self.whitening.inverse()
         noise = torch.where(missing, MISSING, (errors / self.std).square())
@@ -99,8 +101,6 @@ def solve_noisy(covariance: Tensor, noise: Tensor, x: Tensor) -> Tensor:
 
     The noise is rounded to a power of two, so that most rows share their matrix.
     """
-    if (noise == noise[0]).all():
-        noise = noise[:1]
     exponents = noise.clamp(min=2.0**-30).log2().round()
     if (exponents == exponents[0]).all():
         return x @ (covariance + exponents[0].exp2().diag()).inverse()

@@ -77,7 +77,7 @@ def _train(
     settings, names, device = recipe.training, recipe.model.properties, network.mean.device
     x = galaxies(network, train)
     _start_from_pca(network, x, train.weights)
-    epoch_size = settings.epoch_size(len(train), len(train.suite))
+    epoch_size = settings.epoch_size(len(train))
     # A galaxy is judged at every width, which should take less time than the epoch.
     checked = validation.thinned(int(np.clip(epoch_size // 8, *VALIDATION_ROWS)))
     emphasis = torch.ones(len(names) + 1, device=device)

@@ -117,7 +117,7 @@ class FlowFitter:
         if estimator.scale_nodes:
             estimator.scale_nodes.fit_whitening(self.nodes.to(self.device))
         # An epoch is the suite once with its known parameters and once without, whatever the views.
-        size = recipe.training.epoch_size(self.epoch_size, len(data.suite))
+        size = recipe.training.epoch_size(self.epoch_size)
         size *= 2 if {*recipe.known} & {*inputs.optional} else 1
         loss, calibrate = fit_estimator(recipe, estimator, data, self.held_out, size, on_epoch)
 
