@@ -8,12 +8,12 @@ from pathlib import Path
 
 from benchmarks.timing import line
 
-ON_MOCKS = ("serving", "lab", "python", "explain", "gpu")
-SPEED = (*ON_MOCKS, "scaling", "formats", "fitting")
+ON_MOCKS = "serving", "lab", "python", "explain", "training", "halos", "growth", "studies"
+SPEED = *ON_MOCKS, "scaling", "formats", "fitting"
 DATA = Path(os.environ.get("TEPID_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
-groups = sys.argv[1:] or [*SPEED, "accuracy", "satellites"]
-if not DATA.is_dir() and not {*groups} <= {*ON_MOCKS}:
+groups = sys.argv[1:] or [*SPEED, "interfaces", "accuracy", "satellites"]
+if not DATA.is_dir() and not {*groups} <= {*ON_MOCKS, "gpu"}:
     sys.exit(
         "Set TEPID_DATA to the folder of real simulations, or run only: make bench ONLY=serving"
     )

@@ -12,7 +12,6 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
-from tepid_core.networks.products import product
 
 import tepid
 from benchmarks import inputs
@@ -79,10 +78,11 @@ def network_pass(table):
     layers = [*network.encoder, network.rotate] + 13 * [*network.decoder, network.rotate_back]
     operands = {n: torch.randn(size, n) for n in {layer.in_features for layer in layers}}
 
+    @torch.inference_mode()
     def multiply():
         for _ in range(len(catalog) // size):
             for layer in layers:
-                product(operands[layer.in_features], layer.weight)
+                layer(operands[layer.in_features])
 
     times = race(lambda: list(model.reconstruct(catalog, 5)), multiply, repeats=5)
     within("manifold errors of 102,400 galaxies, against the multiplications", *times, 1.5)

@@ -10,10 +10,10 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def race(*contenders, repeats=21):
+def race(*contenders, repeats=21, warm_ups=2):
     """Each one's median. They take turns, so that a slow moment of the machine hits all alike."""
-    rounds = [[seconds(work) for work in contenders] for _ in range(repeats + 2)][2:]
-    return [median(times) for times in zip(*rounds, strict=True)]
+    rounds = [[seconds(work) for work in contenders] for _ in range(repeats + warm_ups)]
+    return [median(times) for times in zip(*rounds[warm_ups:], strict=True)]
 
 
 def show(duration):

@@ -7,6 +7,7 @@ import torch
 from tepid_core.contract.errors import InputError
 from tepid_core.contract.settings import Settings
 from tepid_core.devices import pick_device
+from tepid_core.machine import keep_freed_memory
 from tepid_core.models.card import Card
 from tepid_core.models.families import load_model
 from tepid_core.models.formula import evaluate as evaluate_formula
@@ -33,6 +34,7 @@ def fit(
 
 def prepare(recipe: Recipe, splits: Splits, device: torch.device, served: bool = True) -> Fitter:
     """Nothing in here looks at the test split's catalogs, except to check that they are sound."""
+    keep_freed_memory()
     torch.manual_seed(recipe.seed)
     scale_on = None
     if recipe.data.scale_with:
@@ -65,14 +67,9 @@ def prepare(recipe: Recipe, splits: Splits, device: torch.device, served: bool =
 
 
 def training_device(recipe: Recipe, settings: Settings) -> torch.device:
-    return pick_device("cpu" if wants_cpu(recipe, settings) else settings.device)
-
-
-def wants_cpu(recipe: Recipe, settings: Settings) -> bool:
-    """Decided without starting CUDA. Left to choose, it keeps the smallest networks off a GPU."""
+    """Left to choose, it keeps the smallest networks off a GPU, where they train more slowly."""
     small = recipe.per == "catalog" and not (recipe.flow and recipe.flow.embedding)
-    automatic = settings.device == "auto" and (small or not torch.cuda.device_count())
-    return automatic or settings.device == "cpu"
+    return pick_device("cpu" if small and settings.device == "auto" else settings.device)
 
 
 def publish(model: Model, splits: Splits, store: ModelStore) -> Card:

@@ -4,11 +4,13 @@ import h5py
 import numpy as np
 import pytest
 
+from tepid_core.contract.errors import InputError
 from tepid_core.contract.options import Options
 from tepid_core.contract.settings import Settings
 from tepid_core.formats.source import InputFile
 from tepid_core.inference.infer import infer
 from tepid_store import ModelStore
+from tepid_training.recipe_files import load_recipe
 
 BRIEF = {"training__epochs": 1}
 
@@ -20,6 +22,16 @@ def test_the_wdm_papers_models_train_on_an_index_split(tepid, home, mocks, kind)
     assert card.splits["test"] == ["box_20", "box_21", "box_22", "box_23"]
     assert list(card.metrics) == ["inverse_mass|omega_m"]
     assert card.physics == "mock" and "DREAMS" not in card.trained_on + card.credit
+
+
+def test_a_recipe_can_start_from_a_shipped_one(tmp_path):
+    (path := tmp_path / "mine.toml").write_text('base = "dreams-gnn-fast"\n[model]\nhidden = 7')
+    changes = {"name": "mine", "model.hidden": 7}
+    assert load_recipe(path) == load_recipe("dreams-gnn-fast", changes)
+    assert load_recipe(path).model.link_radius == load_recipe("dreams-gnn").model.link_radius
+    path.write_text('base = "mine"')
+    with pytest.raises(InputError, match=r"must be one of: .*dreams-gnn"):
+        load_recipe(path)
 
 
 def test_population_is_joint_over_the_feedback_that_the_table_names(tepid, home, mocks, tmp_path):

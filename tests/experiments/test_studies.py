@@ -1,6 +1,9 @@
 import csv
 import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from tepid_training.studies.one_galaxy import residual_noise
 from tepid_training.studies.report import STUDIES
 from tepid_training.studies.resolution import fragmentation_mass, particle_mass
 from tepid_training.suites.suite import load_suite
+from tests.server.running import TEPID
 
 SMALL = {"training__epochs": 1, "model__hidden": 8, "model__ensemble": 1}
 
@@ -51,19 +55,22 @@ def test_one_command_runs_all_that_apply_and_fits_nothing_twice(tepid, mocks, tm
 
 
 def test_the_papers_networks_can_be_tuned(tepid, mocks, tmp_path):
-    command = (
-        "study",
-        "importance",
-        "--suite",
-        mocks / "lh",
-        "--trials=2",
-        "--literal",
-        "--out",
-        tmp_path,
-    )
-    printed = tepid(*command, **SMALL, model__properties='["Mt"]')
+    command = "study", "importance", "--suite", mocks / "lh", "--out", tmp_path
+    printed = tepid(*command, "--trials=2", "--literal", **SMALL, model__properties='["Mt"]')
+    assert "by their literal recipes" in (tmp_path / "report.html").read_text("utf-8")
     assert "Trial 1" in printed and "min_learning_rate" in printed
     assert [row["target"] for row in table(tmp_path / "importance.csv")] == ["omega_m"]
+
+
+def test_machines_that_share_a_home_split_a_study(home, mocks, tmp_path):
+    changes = "--set=training.epochs=3", '--set=model.properties=["Mg", "Mt", "J", "V"]'
+    command = *TEPID, "study", "importance", "--suite", mocks / "wdm", "--processes=1", *changes
+    with ThreadPoolExecutor() as pool:
+        commands = ([*command, "--out", tmp_path / machine] for machine in "ab")
+        printed = "".join(pool.map(partial(subprocess.check_output, text=True), commands))
+    assert sorted(re.findall(r"fitting (\w+)", printed)) == ["J", "Mg", "Mt", "V"]
+    assert table(tmp_path / "a/importance.csv") == table(tmp_path / "b/importance.csv")
+    assert "not by the literal recipes" in (tmp_path / "a/report.html").read_text("utf-8")
 
 
 def test_a_published_model_is_never_scored_on_its_training_boxes(tepid, mocks, tmp_path):

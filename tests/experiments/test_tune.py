@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import optuna
 import pytest
@@ -14,6 +15,7 @@ import tepid_training.tune
 from tepid_core.contract.errors import InputError
 from tepid_core.contract.settings import Settings
 from tepid_store import ModelStore
+from tepid_training.fit import estimator, flow
 from tepid_training.fit.fitter import Fitted
 from tepid_training.recipe_files import load_recipe, revise
 from tepid_training.study_names import first_release_digests
@@ -163,8 +165,19 @@ def test_machines_share_a_study_in_the_labs_database(request, database, recipe, 
 
 
 def test_a_trial_whose_graphs_are_too_dense_is_pruned(mocks, home, monkeypatch):
-    monkeypatch.setenv("TEPID_MAX_EDGES", "10")
+    monkeypatch.setenv("TEPID_MAX_EDGES", "200")
     study = search(load_recipe("dreams-gnn", SMALL | {"data.suite": str(mocks / "wdm")}))
-    with pytest.raises(InputError, match="No trial ended with a model"):
-        study.run(2)
-    assert study.count(TrialState.PRUNED) == 2
+    study.study.enqueue_trial({"model.link_radius": 1000})
+    study.run(2)
+    assert [trial.state for trial in study.study.trials] == [TrialState.COMPLETE, TrialState.PRUNED]
+
+
+def test_no_trial_repeats_the_features_or_the_calibration(recipe, home):
+    with (
+        patch.object(flow, "make_dataset", wraps=flow.make_dataset) as features,
+        patch.object(estimator, "calibrate", wraps=estimator.calibrate) as calibration,
+    ):
+        (study := search(recipe)).run(3)
+        assert (features.call_count, calibration.call_count) == (1, 0)
+        study.publish(ModelStore(home))
+        assert (features.call_count, calibration.call_count) == (1, 1)

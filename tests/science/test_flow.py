@@ -74,6 +74,7 @@ def test_joint_posterior_shows_a_degeneracy_and_a_known_parameter_breaks_one():
         model=settings | {"ensemble": 2, "hidden": 32},
         prior={"a": (0, 1), "b": (0, 1)},
         training={"epochs": 12, "batch_size": 256},
+        data__split=(70, 29, 1),  # The correlation feels the noise of the held-out coverage.
     )
     model, _ = fitted(recipe, suite)
     uniforms = generator.random((4000, 1, 2))

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from tepid_core.networks.graph import SumMeanMax
-from tepid_core.networks.layers import EnsembleLinear, SubhaloScaler
+from tepid_core.networks.layers import EnsembleLinear, SubhaloScaler, solve_noisy
 
 
 def test_whitening_under_errors_and_blanks_is_the_gaussian_conditional_mean():
@@ -21,6 +21,15 @@ def test_whitening_under_errors_and_blanks_is_the_gaussian_conditional_mean():
         noisy = (covariance + error.square().diag())[seen][:, seen]
         expected = covariance[:, seen] @ torch.linalg.solve(noisy, x[seen])
         assert_close(whitened @ scale.whitening.inverse(), expected)
+
+
+@pytest.mark.parametrize("patterns", [1, 3, 40])
+def test_rows_that_share_their_noise_are_solved_as_each_alone(patterns):
+    torch.manual_seed(0)
+    covariance, x = torch.randn(4, 50).cov(), torch.randn(60, 4)
+    noise = (2.0 ** torch.randint(-4, 4, (patterns, 4)))[torch.randint(patterns, (60,))]
+    expected = torch.linalg.solve(covariance + noise.diag_embed(), x)
+    assert_close(solve_noisy(covariance, noise, x), expected)
 
 
 @pytest.mark.parametrize("shape", [(512, 5), (3, 512, 5), (3, 7, 5)])

@@ -66,6 +66,8 @@ class Soap(torch.optim.AdamW):
         super().step()
         (group,) = self.param_groups
         for weight, (basis, move) in self.turned.items():
+            # Adam never moves further, but a turn can put momentum where there is no variance.
+            move.clamp_(-2 * group["lr"], 2 * group["lr"])
             weight.mul_(1 - group["lr"] * group["weight_decay"]).add_(basis.out_of(move))
 
 

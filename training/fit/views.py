@@ -188,7 +188,7 @@ class Viewer:
         def of_rows(values: Array) -> Array:
             return np.repeat(values.astype(np.float32), taken)
 
-        noisy = np.flatnonzero((departures.errors + departures.scatter).any(1)[view])
+        noisy = np.flatnonzero((departures.errors + departures.scatter).sum(1)[view])
         normal = np.zeros(len(view), np.float32)
         normal[noisy] = generator.standard_normal(len(noisy), np.float32)
         spread = np.exp(of_rows(departures.error_spread) * normal)
@@ -214,8 +214,8 @@ class Viewer:
             catalog = catalog.take(keep)
 
         view = catalog[SET]
-        gappy = departures.blank_share.any(1) | departures.zeros_blank.any(1)
-        some = np.flatnonzero((gappy | ~departures.present.all(1))[view])
+        gappy = departures.blank_share + departures.zeros_blank + ~departures.present
+        some = np.flatnonzero(gappy.sum(1)[view])
         for i, name in enumerate(perturbed):
             share = np.where(departures.present[:, i], departures.blank_share[:, i], 1)
             blank = generator.random(len(some), np.float32) < share[view[some]]

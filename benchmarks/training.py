@@ -1,0 +1,35 @@
+"""Training and tuning on 1,024 mock boxes, against the first release."""
+
+from benchmarks.commands import first_release, mocks, timed
+from benchmarks.timing import faster, line
+from tepid_store import ModelStore
+
+TRIALS = 6
+
+
+def population(scratch, suite, old):
+    words = "train", "dreams-population", "--suite", suite
+    ours, theirs = timed(*words), timed(*words, env=old)
+    faster("`dreams-population` on one core", ours.seconds, theirs.seconds, 4)
+    line("its memory", f"{ours.gigabytes:.1f} GB", f"{theirs.gigabytes:.1f} GB", "target 2.5 GB")
+    cards = [ModelStore(home).resolve("dreams-population") for home in (scratch, old["TEPID_HOME"])]
+    for case in cards[1].metrics:
+        for score in ("rmse", "coverage_68"):
+            found = (card.metrics[case][score] for card in cards)
+            line(f"its {score} of {case}", *(f"{s.value:.4f} ± {s.error:.4f}" for s in found))
+    search = timed("tune", *words[1:], f"--trials={TRIALS}", cores=2)
+    # The first release repeats the whole of its training in each trial.
+    faster(f"{TRIALS} trials of it, on two cores", search.seconds, TRIALS * theirs.seconds / 2, 3)
+
+
+def tuning(suite, old):
+    words = "tune", "dreams-moments", "--suite", suite, f"--trials={TRIALS}"
+    times = (timed(*words, cores=2, env=env).seconds for env in (None, old))
+    faster(f"{TRIALS} trials of `dreams-moments`, on two cores", *times, 3)
+
+
+def main(scratch, _data):
+    suite, old = mocks(scratch, 1024), first_release(scratch)
+    timed("evaluate", "wdm-mock", "--suite", suite, env=old)  # It writes a cache of its own.
+    population(scratch, suite, old)
+    tuning(suite, old)
