@@ -23,7 +23,9 @@ def matches(file: InputFile) -> bool:
 
 def read(
     files: Sequence[InputFile], wanted: Collection[str], column_map: ColumnMap, limits: Limits
-) -> Catalog:
+) -> Catalog | None:
+    if not matches(files[0]):
+        return None
     file = only_file(files)
     limits.check("json_bytes", file.path.stat().st_size)
     graphs = HaloGraphs.parse(file.path.read_bytes(), quoted(file.name))

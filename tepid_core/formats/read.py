@@ -46,7 +46,8 @@ class Format(Protocol):
         wanted: Collection[str],
         column_map: ColumnMap,
         limits: Limits,
-    ) -> Catalog: ...
+    ) -> Catalog | None:
+        """`None` if the first file does not match, which spares opening it twice."""
 
 
 class TableFormat(Protocol):
@@ -149,8 +150,8 @@ def _read(
     with ExitStack() as stack:
         files = unpacked(source, limits, stack)
         for form in CATALOG_FORMATS:
-            if form.matches(files[0]):
-                return form.read(files, wanted, column_map, limits)
+            if (catalog := form.read(files, wanted, column_map, limits)) is not None:
+                return catalog
         table = _open(only_file(files), column_map, limits)
         with with_titles(table.titles):
             return read_table(table, wanted, column_map, limits)

@@ -1,6 +1,7 @@
 """A request, and what it states as far as one model is concerned."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,10 @@ class Request:
         """The names in the option `properties`."""
         return (self.options.properties or "").replace(",", " ").split()
 
+    @cached_property
+    def _blank(self) -> set[str]:
+        return {name for name, values in self.catalog.columns.items() if _is_blank(values)}
+
     def known_values(self, card: Card) -> dict[str, float]:
         """The known parameters that are not marginalised."""
         return {name: k.value for name, k in self.known(card).items() if k.value is not None}
@@ -55,12 +60,12 @@ class Request:
 
     def properties(self, card: Card) -> list[str]:
         """Those of the model's that the input has, and that the options do not leave out."""
-        catalog, blank_is_absent = self.catalog, card.recipe.tolerant
+        there, chosen = {*self.catalog.columns}, self.chosen
+        blank = self._blank if card.recipe.tolerant else ()
         return [
             name
             for name, p in card.recipe.property_schema.items()
-            if name in (self.chosen or [name]) and all(column in catalog for column in p.inputs)
-            if not (blank_is_absent and name in catalog and _is_blank(catalog[name]))
+            if name in (chosen or [name]) and there.issuperset(p.inputs) and name not in blank
         ]
 
     def tolerance(self, card: Card) -> float:

@@ -1,6 +1,6 @@
 """One file of a SUBFIND catalog: what its header says, and which fields it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import h5py
@@ -9,7 +9,7 @@ from tepid_core.catalog.catalog import Array
 from tepid_core.catalog.schema import LENGTH, MASS, PROPERTIES, SPEED, SPIN
 from tepid_core.contract.errors import InputError
 from tepid_core.formats.columns import HOST_FIELDS
-from tepid_core.formats.hdf5 import Dataset, Group, open_file, reading
+from tepid_core.formats.hdf5 import Dataset, Group, matches, open_file, reading
 from tepid_core.formats.source import InputFile, quoted
 
 SUBHALO_FIELDS = (
@@ -72,19 +72,19 @@ class Run:
 class Chunk:
     """After `close` the file opens again on demand, so hundreds need few descriptors."""
 
-    def __init__(self, file: InputFile, extra_fields: Sequence[str] = ()) -> None:
+    def __init__(self, file: InputFile) -> None:
         self.file = file
-        self._candidates = dict.fromkeys((*SUBHALO_FIELDS, *extra_fields))
         self.name = quoted(file.name)
         self._root: h5py.File | None = None
         self._groups: dict[str, Group] = {}
         self._datasets: dict[str, Dataset | None] = {}
 
-    def survey(self) -> None:
+    def survey(self, extra_fields: Iterable[str] = ()) -> None:
+        candidates = dict.fromkeys((*SUBHALO_FIELDS, *extra_fields))
         with reading(self.file):
             self.attributes = self._numbers(_OF_THE_RUN, "Header", "Parameters")
             self.own_attributes = self._numbers(_OF_THE_FILE, "Header")
-            self.fields = tuple(name for name in self._candidates if name in self._group("Subhalo"))
+            self.fields = tuple(name for name in candidates if name in self._group("Subhalo"))
             self.dm_particle_mass = self._group("Header").number("MassTable", 1)
             if not self.fields and any(name in self._group("Subhalo") for name in _TREE_FIELDS):
                 raise InputError(
@@ -109,6 +109,8 @@ class Chunk:
 
     def is_subfind(self) -> bool:
         counts = ("Nsubgroups_Total", "Nsubhalos_Total", "Ngroups_Total", *_OF_THE_FILE[:2])
+        if not matches(self.file):
+            return False
         with reading(self.file):
             return any(name in self._group("Subhalo") for name in SUBHALO_FIELDS) or any(
                 self._group("Header").number(name) is not None for name in counts

@@ -80,7 +80,7 @@ class Joined:
         """Check the shape and decoded size of all that may be read, before any of it is."""
         decoded = 0
         for chunk in self.chunks:
-            chunk.survey()
+            chunk.survey(field for field in fields if field not in GROUP_FIELDS)
             limits.check("rows", chunk.rows)
             identifying = (*_IDENTIFYING, *chunk.fields[:1]) if len(self.chunks) > 1 else ()
             for field in dict.fromkeys((*fields, *identifying)):

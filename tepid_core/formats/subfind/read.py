@@ -26,44 +26,47 @@ _DM_FIELDS = ("SubhaloMassType", "SubhaloLenType")
 
 
 def matches(file: InputFile) -> bool:
-    if not hdf5.matches(file):
-        return False
     with closing(Chunk(file)) as chunk:
         return chunk.is_subfind()
 
 
 def read(
     files: Sequence[InputFile], wanted: Collection[str], column_map: ColumnMap, limits: Limits
+) -> Catalog | None:
+    with ExitStack() as stack:
+        chunks = [stack.enter_context(closing(Chunk(file))) for file in files]
+        return _read(chunks, wanted, column_map, limits) if chunks[0].is_subfind() else None
+
+
+def _read(
+    chunks: list[Chunk], wanted: Collection[str], column_map: ColumnMap, limits: Limits
 ) -> Catalog:
-    if odd := next((file for file in files if not hdf5.matches(file)), None):
+    if odd := next((chunk.file for chunk in chunks[1:] if not hdf5.matches(chunk.file)), None):
         raise not_joinable(odd)
     schema = _schema(column_map)
     stored = [name for name, p in schema.items() if p.dataset and p.dataset != name]
     wanted = {*wanted, *ingredients(wanted, stored, schema), *BARYONS, *column_map.own}
     properties = [p for name, p in schema.items() if name in wanted and p.dataset]
-    datasets = [p.dataset for p in properties]
-    fields = [*datasets, *_DM_FIELDS]
+    fields = [*(p.dataset for p in properties), *_DM_FIELDS]
     with_hosts = any(name in wanted for name in MEMBERSHIP)
     if with_hosts:
         fields += [*HOST_FIELDS, *GROUP_FIELDS, "SubhaloRankInGr", "SubhaloPos"]
         properties.append(COARSE_MASS)
-    with ExitStack() as stack:
-        chunks = [stack.enter_context(closing(Chunk(file, datasets))) for file in files]
-        joined = Joined(chunks, fields, limits)
-        with_options({"h": joined.run.h}, column_map.options)
-        # A column from another dataset no longer has the definition that the model learned.
-        header = replace(_header(joined), exact=not column_map.own)
-        columns = _properties(joined, [p for p in properties if _has(joined, p)])
-        if absent := sorted(column_map.own.keys() - columns.keys()):
-            fields = joined.spans[0][0].all_fields()
-            raise InputError(
-                "missing_column",
-                f"columns= names {quoted(column_map.own[absent[0]])} for {absent[0]}, which is not "
-                f"one value for each subhalo of this file. It has {listed(fields)}.",
-                ["columns"],
-            )
-        if with_hosts:
-            columns |= membership(joined, complete=header.partial is None)
+    joined = Joined(chunks, fields, limits)
+    with_options({"h": joined.run.h}, column_map.options)
+    # A column from another dataset no longer has the definition that the model learned.
+    header = replace(_header(joined), exact=not column_map.own)
+    columns = _properties(joined, [p for p in properties if _has(joined, p)])
+    if absent := sorted(column_map.own.keys() - columns.keys()):
+        fields = joined.spans[0][0].all_fields()
+        raise InputError(
+            "missing_column",
+            f"columns= names {quoted(column_map.own[absent[0]])} for {absent[0]}, which is not "
+            f"one value for each subhalo of this file. It has {listed(fields)}.",
+            ["columns"],
+        )
+    if with_hosts:
+        columns |= membership(joined, complete=header.partial is None)
     catalog = Catalog(columns, np.arange(joined.rows), header)
     if "Mg" in catalog and "Mstar" not in catalog:  # Gadget-4 omits the types that a run lacks.
         check_baryons(catalog)
