@@ -21,7 +21,7 @@ ASTRID = {"physics": "astrid", "box_mpc_h": 25, "force": True}
 def training(scratch):
     wdm, lh = mocks(scratch, 1024), mocks(scratch, 250, "lh")
     commands = {
-        "`dreams-population`": ["train", "dreams-population", "--suite", wdm],
+        "`dreams-population-fast`": ["train", "dreams-population-fast", "--suite", wdm],
         "`dreams-moments-fast`": ["train", "dreams-moments-fast", "--suite", wdm],
         "`dreams-gnn-fast`": ["train", "dreams-gnn-fast", "--suite", wdm],
         "`dreams-gnn`, one epoch": ["train", "dreams-gnn", "--suite", wdm, ONE_EPOCH],

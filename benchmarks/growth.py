@@ -9,7 +9,7 @@ SUITES = {"": (1024, SIDE), "subhalos": (1024, 25), "simulations": (10_240, SIDE
 
 
 def main(scratch, _data):
-    for recipe in ("dreams-population", "dreams-gnn-fast", "dreams-moments-fast"):
+    for recipe in ("dreams-population-fast", "dreams-gnn-fast", "dreams-moments-fast"):
         runs = {}
         for more, (boxes, side) in SUITES.items():
             suite = mocks(scratch, boxes, box_mpc_h=side)

@@ -1,5 +1,7 @@
 """Training and tuning on 1,024 mock boxes, against the first release."""
 
+from itertools import product
+
 from benchmarks.commands import first_release, mocks, timed
 from benchmarks.timing import faster, line
 from tepid_store import ModelStore
@@ -8,17 +10,18 @@ TRIALS = 6
 
 
 def population(scratch, suite, old):
-    words = "train", "dreams-population", "--suite", suite
-    ours, theirs = timed(*words), timed(*words, env=old)
-    faster("`dreams-population` on one core", ours.seconds, theirs.seconds, 4)
-    line("its memory", f"{ours.gigabytes:.1f} GB", f"{theirs.gigabytes:.1f} GB", "target 2.5 GB")
-    cards = [ModelStore(home).resolve("dreams-population") for home in (scratch, old["TEPID_HOME"])]
-    for case in cards[1].metrics:
-        for score in ("rmse", "coverage_68"):
+    theirs = timed("train", "dreams-population", "--suite", suite, env=old)
+    reference = ModelStore(old["TEPID_HOME"]).resolve("dreams-population")
+    for name in ("dreams-population", "dreams-population-fast"):
+        ours = timed("train", name, "--suite", suite)
+        faster(f"`{name}` on one core", ours.seconds, theirs.seconds, 4)
+        line("its memory", f"{ours.gigabytes:.1f} GB", f"{theirs.gigabytes:.1f} GB", "target 2.5")
+        cards = ModelStore(scratch).resolve(name), reference
+        for case, score in product(reference.metrics, ("rmse", "coverage_68")):
             found = (card.metrics[case][score] for card in cards)
             line(f"its {score} of {case}", *(f"{s.value:.4f} ± {s.error:.4f}" for s in found))
-    search = timed("tune", *words[1:], f"--trials={TRIALS}", cores=2)
-    # The first release repeats the whole of its training in each trial.
+    search = timed("tune", name, "--suite", suite, f"--trials={TRIALS}", cores=2)
+    # The first release repeats all of its training in each trial. It is credited with both cores.
     faster(f"{TRIALS} trials of it, on two cores", search.seconds, TRIALS * theirs.seconds / 2, 3)
 
 

@@ -104,30 +104,25 @@ def infer(
     parsed, targets = parse_options(task, options), save or []
     inputs = [*(suite or files or []), *filter(None, [parameters])]
     output.check_targets(targets, inputs, for_suite=bool(suite))
-    with _progress() as show:
-        # A suite's progress is its count of simulations, and not each one's steps.
-        steps = (lambda _: None) if suite else show
-        ask = tepid.infer if server is None else tepid.Client(server, progress=steps).infer
-        if suite:
-            from tepid.cli.suite import answer_suite, report
-
-            def ask_one(simulation: Any, **known: Any) -> tepid.Result:
-                result = ask(task, simulation, **options | known)
-                # A suite's table has no place for notes, but this one changes who answers.
-                passed_over.update(note for note in result.notes if "passed over" in note)
-                return result
-
-            passed_over: set[str] = set()
-            outcomes = answer_suite(
-                ask_one, suite, parameters, known_from_table, parsed, targets, show
-            )
-        else:
-            show("answering")
-            result = ask(task, files, **options)
     if suite:
+        from tepid.cli.suite import answer_suite, report
+
+        def ask_one(simulation: Any, **known: Any) -> tepid.Result:
+            result = ask(task, simulation, **options | known)
+            # A suite's table has no place for notes, but this one changes who answers.
+            passed_over.update(note for note in result.notes if "passed over" in note)
+            return result
+
+        ask = tepid.infer if server is None else tepid.Client(server).infer
+        passed_over: set[str] = set()
+        outcomes = answer_suite(ask_one, suite, parameters, known_from_table, parsed, targets)
         for note in sorted(passed_over):
             typer.echo(printable(note), err=True)
         raise typer.Exit(report(outcomes, targets, as_json))
+    with _progress() as show:
+        show("answering")
+        ask = tepid.infer if server is None else tepid.Client(server, progress=show).infer
+        result = ask(task, files, **options)
     if not as_json:
         print(printable(str(result)))
     for target in targets:

@@ -17,6 +17,7 @@ from tepid_core.contract.errors import InputError, TepidError
 from tepid_core.contract.options import Options
 from tepid_core.formats.source import quoted
 from tepid_core.plots.captions import warnings
+from tepid_training.progress import track
 from tepid_training.suites.finding import Part, find_suites
 
 _SAME_FOR_ALL = ("unreachable", "unauthorized", "unknown_model", "wrong_task", "invalid_setting")
@@ -47,17 +48,15 @@ def answer_suite(
     known_from_table: str,
     options: Options,
     targets: list[Path],
-    show: Callable[[str], None],
 ) -> list[Outcome]:
     """Call `ask` with each simulation's source and known parameters, and save its files."""
-    show("finding the simulations")
     known = known_from_table.replace(",", " ").split()
     parts = find_suites(paths, options, parameters, labelled=True if known else None)
     _check_known(known, parts, options)
     work = [(part, name) for part in parts for name in part.simulations]
     outcomes = [Outcome(part.prefix + name, _truth(part, name)) for part, name in work]
-    for done, ((part, name), outcome) in enumerate(zip(work, outcomes, strict=True)):
-        show(f"simulation {done + 1:,} of {len(work):,}")
+    for done, (part, name) in enumerate(track(work, "Answering", len(work))):
+        outcome = outcomes[done]
         try:
             result = ask(part.simulations[name], **_known_options(known, outcome.truth, options))
             for target in (target for target in targets if EACH in target.name):

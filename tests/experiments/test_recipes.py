@@ -45,9 +45,15 @@ def test_population_is_joint_over_the_feedback_that_the_table_names(tepid, home,
     targets = []
     for table in (mocks / "wdm/parameters.txt", tmp_path / "bare.txt"):
         tepid(
-            "train", "dreams-population", "--suite", mocks / "wdm", "--parameters", table, **brief
+            "train",
+            "dreams-population-fast",
+            "--suite",
+            mocks / "wdm",
+            "--parameters",
+            table,
+            **brief,
         )
-        targets.append(ModelStore(home).resolve("dreams-population").recipe.targets)
+        targets.append(ModelStore(home).resolve("dreams-population-fast").recipe.targets)
     assert targets == [("inverse_mass", "a_sn1", "a_sn2", "a_agn1"), ("inverse_mass",)]
 
 
