@@ -27,8 +27,11 @@ def population(scratch, suite, old):
 
 def tuning(suite, old):
     words = "tune", "dreams-moments", "--suite", suite, f"--trials={TRIALS}"
-    times = (timed(*words, cores=2, env=env).seconds for env in (None, old))
-    faster(f"{TRIALS} trials of `dreams-moments`, on two cores", *times, 3)
+    theirs = timed(*words, env=old)
+    for cores in (1, 2):
+        ours = timed(*words, f"--set=name=on-{cores}", cores=cores)
+        work = f"{TRIALS} trials of `dreams-moments` on {cores} cores, against one"
+        faster(work, ours.seconds, theirs.seconds, 3)
 
 
 def main(scratch, _data):
