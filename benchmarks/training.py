@@ -1,4 +1,4 @@
-"""Training and tuning on 1,024 mock boxes, against the first release."""
+"""Training and tuning on 1,024 mock boxes and one core, against the first release."""
 
 from itertools import product
 
@@ -14,24 +14,23 @@ def population(scratch, suite, old):
     reference = ModelStore(old["TEPID_HOME"]).resolve("dreams-population")
     for name in ("dreams-population", "dreams-population-fast"):
         ours = timed("train", name, "--suite", suite)
-        faster(f"`{name}` on one core", ours.seconds, theirs.seconds, 4)
+        faster(f"`{name}`", ours.seconds, theirs.seconds, 4)
         line("its memory", f"{ours.gigabytes:.1f} GB", f"{theirs.gigabytes:.1f} GB", "target 2.5")
         cards = ModelStore(scratch).resolve(name), reference
         for case, score in product(reference.metrics, ("rmse", "coverage_68")):
             found = (card.metrics[case][score] for card in cards)
             line(f"its {score} of {case}", *(f"{s.value:.4f} ± {s.error:.4f}" for s in found))
-    search = timed("tune", name, "--suite", suite, f"--trials={TRIALS}", cores=2)
-    # The first release repeats all of its training in each trial. It is credited with both cores.
-    faster(f"{TRIALS} trials of it, on two cores", search.seconds, TRIALS * theirs.seconds / 2, 3)
+    search = timed("tune", "dreams-population", "--suite", suite, f"--trials={TRIALS}")
+    # The first release repeats all of its training in each trial.
+    faster(f"{TRIALS} trials of `dreams-population`", search.seconds, TRIALS * theirs.seconds, 3)
 
 
 def tuning(suite, old):
-    words = "tune", "dreams-moments", "--suite", suite, f"--trials={TRIALS}"
-    theirs = timed(*words, env=old)
-    for cores in (1, 2):
-        ours = timed(*words, f"--set=name=on-{cores}", cores=cores)
-        work = f"{TRIALS} trials of `dreams-moments` on {cores} cores, against one"
-        faster(work, ours.seconds, theirs.seconds, 3)
+    words = "--suite", suite, f"--trials={TRIALS}"
+    theirs = timed("tune", "dreams-moments", *words, env=old)
+    for name in ("dreams-moments", "dreams-moments-fast"):
+        ours = timed("tune", name, *words)
+        faster(f"{TRIALS} trials of `{name}`", ours.seconds, theirs.seconds, 3)
 
 
 def main(scratch, _data):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class FlowFitter:
         self.held_out = folds(splits, recipe.flow.ensemble, bool(recipe.flow.embedding))
         counts = self._fit_to_subhalos(splits, served or recipe.tolerant)
 
-        perturbed = PerturbedSuite(self.card, suite, counts, self.embedding, device)
+        self.perturbed = PerturbedSuite(self.card, suite, counts, self.embedding, device)
         if recipe.tolerant:
             clean = make_dataset(self.card, suite, None, _no_nodes, SAMPLE_ROWS // len(suite) + 1)
         else:
@@ -67,18 +67,24 @@ class FlowFitter:
         self.card = self.card.with_fitted(scaling={"profile": clean.examples.profile.names})
         self.epoch_size = int(counts.sum()) if card.per == "galaxy" else len(clean)
 
-        self.detector = None
-        if self.card.layout.mistakes:
-            sets = perturbed.whole_sets()
-            self.detector = fit_detector(self.card, sets, self.held_out[0], device)
-            if recipe.tolerant and card.per == "catalog":
-                self.data = _tolerated_sets(self.card, sets, self.detector)
-        if recipe.tolerant and card.per != "catalog":
-            self.data = perturbed.halos_or_galaxies()
+        if recipe.tolerant and card.per == "catalog":
+            self.data = _tolerated_sets(self.card, self.sets, self.detector)
+        elif recipe.tolerant:
+            self.data = self.perturbed.halos_or_galaxies()
         self.card = self.card.with_fitted(
             scaling={"features": standardisation(self.data.examples.features, self.data.weights)},
             layout={"conditions": len(self.data.examples.conditions.names)},
         )
+
+    @cached_property
+    def sets(self) -> WholeSets:
+        return self.perturbed.whole_sets()
+
+    @cached_property
+    def detector(self) -> Detector:
+        """Only a tolerant model of catalogs needs it before its flow is trained."""
+        torch.manual_seed(self.card.recipe.seed)
+        return fit_detector(self.card, self.sets, self.held_out[0], self.device)
 
     def _fit_to_subhalos(self, splits: Splits, detected: bool) -> Array:
         """Fit the subhalos' scaling and any embedding. Returns each simulation's count of them."""
@@ -123,7 +129,8 @@ class FlowFitter:
 
         def finish() -> FlowModel:
             calibrate()
-            networks = Networks(self.embedding, [estimator], self.detector).requires_grad_(False)
+            detector = self.detector if card.layout.mistakes else None
+            networks = Networks(self.embedding, [estimator], detector).requires_grad_(False)
             return FlowModel(card, self.device, networks, self.domain)
 
         return Fitted(loss, finish)
