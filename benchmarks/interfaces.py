@@ -65,7 +65,7 @@ def jobs(scratch, data):
                 scratch / f"{rows}.parquet",
                 ASTRID | options,
             )
-    for count in (3, 300):
+    for count in (3, 200):
         tables = (pd.DataFrame(dict(zooms[i].columns)).assign(halo_id=i) for i in range(count))
         pd.concat(tables).to_parquet(path := scratch / f"{count}-zooms.parquet")
         yield f"`combine` of {count} zooms", "wdm", path, ZOOMS
