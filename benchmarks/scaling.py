@@ -35,7 +35,7 @@ ASTRID = {"physics": "astrid", "redshift": 0}
 
 def bare_read(path):
     with h5py.File(path, "r") as file:
-        fields = {p.dataset for p in PROPERTIES.values()} | {"SubhaloGrNr"}
+        fields = {p.dataset for p in PROPERTIES.values() if p.dataset} | {"SubhaloGrNr"}
         return sum(len(file["Subhalo"][field][:]) for field in fields)
 
 
