@@ -62,7 +62,7 @@ def test_what_each_request_holds(tmp_path):
         requests.append((read(*source).header.redshift, known))
         raise InputError("no_model", "There is none.")
 
-    answer_suite(ask, [tmp_path], None, "sigma_8,omega_m", Options(redshift=1), [], print)
+    answer_suite(ask, [tmp_path], None, "sigma_8,omega_m", Options(redshift=1), [])
     assert requests == [
         (1, {"omega_m": 0.29, "known": "sigma_8=0.7"}),
         (1, {"omega_m": 0.31, "known": "sigma_8=0.9"}),
