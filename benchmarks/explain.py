@@ -2,18 +2,17 @@
 
 from functools import partial
 
-import torch
-
 import tepid
 from benchmarks import inputs
 from benchmarks.timing import line, race, show
+from tepid_core.devices import threads_for
 
 ASTRID = {"model": "cosmology-astrid", "physics": "astrid", "box_mpc_h": 25}
 
 
+@threads_for(rows=0)
 def main(scratch, _data):
-    box, threads = inputs.boxes(scratch).wide, torch.get_num_threads()
-    torch.set_num_threads(1)
+    box = inputs.boxes(scratch).wide
     for task, source, options in [
         ("wdm", box, {}),
         ("cosmology", box, {"model": "cosmology-astrid", "force": True}),
@@ -25,4 +24,3 @@ def main(scratch, _data):
         result = ask()
         work = f"explain {result.input.rows:,} subhalos with {result.model.name}"
         line(work, show(explained), f"{show(plain)} without", f"{explained:.2f} s (target 3 s)")
-    torch.set_num_threads(threads)

@@ -7,11 +7,10 @@ from functools import partial
 from statistics import median
 from unittest.mock import patch
 
-import torch
-
 import tepid
 from benchmarks import inputs, usual_stack
 from benchmarks.timing import faster, line, race, show
+from tepid_core.devices import threads_for
 from tepid_core.inference import infer as inference
 from tepid_core.models.flow import FlowModel
 from tepid_core.posterior import summaries as posteriors
@@ -51,11 +50,9 @@ def profile(work, *rivals):
     line("of which", ", ".join(f"{stage} {show(t)}" for stage, t in parts.items() if t > 1e-5))
 
 
+@threads_for(rows=0)  # Both sides are quicker on one thread at these sizes.
 def main(scratch, _data):
     boxes = inputs.boxes(scratch)
-    # Both sides are quicker on one thread at these sizes.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
 
     def usual_answer():
         # The usual task deletes its upload, so it gets a second name for the file.
@@ -77,4 +74,3 @@ def main(scratch, _data):
         faster(f"{len(table())} halos of a box, file to table, against a loop", ours, loop, 10)
         faster("the same, against batched zuko", ours, batched, 3)
         profile(table, *rivals)
-    torch.set_num_threads(threads)

@@ -67,7 +67,7 @@ def prepare(recipe: Recipe, splits: Splits, device: torch.device, served: bool =
 
 
 def training_device(recipe: Recipe, settings: Settings) -> torch.device:
-    """Left to choose, it keeps the smallest networks off a GPU, where they train more slowly."""
+    """Left to choose, it keeps the smallest networks off a GPU."""
     small = recipe.per == "catalog" and not (recipe.flow and recipe.flow.embedding)
     return pick_device("cpu" if small and settings.device == "auto" else settings.device)
 
